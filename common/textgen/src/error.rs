@@ -108,6 +108,27 @@ pub enum Error {
     )]
     InexactRebuild,
 
+    /// A chat template is missing or malformed, or it refused the conversation.
+    #[error("chat template: {0}")]
+    Template(String),
+
+    /// A turn of a chat, or a text that may not scroll, is larger than the window.
+    #[error("{tokens} tokens do not fit in a window of {window}; raise the context's capacity")]
+    WindowTooSmall {
+        /// How many tokens must be in the window at once.
+        tokens: usize,
+        /// The most that it holds.
+        window: usize,
+    },
+
+    /// No token can be chosen from the logits.
+    #[error("cannot choose a token: {0}")]
+    Sampling(String),
+
+    /// The model's output is not the value or call that was asked for, or was cut short.
+    #[error("unusable output: {0}")]
+    InvalidOutput(String),
+
     /// The native engine failed.
     #[error("the engine failed: {0}")]
     Engine(String),

@@ -6,16 +6,38 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+#[cfg(feature = "chat")]
+mod chat;
 mod decoder;
 mod error;
 pub mod file;
+mod generator;
+mod message;
+mod options;
+mod prompt;
+mod sampling;
+mod session;
 pub mod state;
+#[cfg(feature = "chat")]
+mod template;
+mod text_model;
 mod token;
 mod vocabulary;
 
 pub use backend::{Backend, LanguageModel};
+#[cfg(feature = "chat")]
+pub use chat::{Chat, ChatFormat, Reply};
 pub use decoder::Utf8Decoder;
 pub use error::{Error, Result};
+pub use generator::{Completion, Event, Finish, Generator, LogProbability, Usage};
+pub use message::{Message, Role, Tool, ToolCall};
+pub use options::GenerateOptions;
+pub use prompt::Prompt;
+pub use sampling::{Dry, Mirostat, Sampler, SamplerChain};
+pub use session::{Generation, Progress, Scroll, Session};
 pub use state::State;
+#[cfg(feature = "chat")]
+pub use template::ChatTemplate;
+pub use text_model::TextModel;
 pub use token::Token;
 pub use vocabulary::{Markers, Placement, TokenKind, Vocabulary};

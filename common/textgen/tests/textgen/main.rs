@@ -1,0 +1,3 @@
+//! Tests on a scripted engine.
+
+mod templates;
