@@ -1,0 +1,121 @@
+//! Compiles ggml's CPU back end once for each instruction set. `src/cpu.rs` picks one at run time.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use vendor::{Language, PREFIX};
+
+struct Level {
+    name: &'static str,
+    /// For GCC and Clang. `src/cpu.rs` checks for each of these before it uses the level.
+    flags: &'static str,
+    msvc_flags: &'static str,
+}
+
+/// The first level is the one to build where only one can be.
+const X86_64: &[Level] = &[
+    Level {
+        name: "avx2",
+        flags: "-msse4.2 -mpopcnt -mavx2 -mfma -mf16c -mbmi2",
+        msvc_flags: "/arch:AVX2 /DGGML_AVX2 /DGGML_FMA /DGGML_F16C /DGGML_BMI2 /D__BMI2__",
+    },
+    Level { name: "v2", flags: "-msse4.2 -mpopcnt", msvc_flags: "" },
+    Level {
+        name: "avx512",
+        flags: "-msse4.2 -mpopcnt -mavx2 -mfma -mf16c -mbmi2 \
+                -mavx512f -mavx512cd -mavx512vl -mavx512dq -mavx512bw -mavx512vnni",
+        msvc_flags: "",
+    },
+];
+const AARCH64: &[Level] = &[
+    Level { name: "neon", flags: "", msvc_flags: "" },
+    Level { name: "dotprod", flags: "-march=armv8.2-a+dotprod+fp16", msvc_flags: "" },
+];
+const OTHER: &[Level] = &[Level { name: "generic", flags: "-DGGML_CPU_GENERIC", msvc_flags: "" }];
+
+/// Builds and links the levels, and returns their names.
+pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
+    let (levels, arch) = match env::var("CARGO_CFG_TARGET_ARCH").unwrap().as_str() {
+        "x86_64" => (X86_64, Some("x86")),
+        "aarch64" => (AARCH64, Some("arm")),
+        _ => (OTHER, None),
+    };
+    let mut library = vendor::compiler(root, Language::Cxx);
+    let mut built = Vec::new();
+    for level in levels {
+        let objects = compile(root, native, arch, level);
+        let Some(sealed) = seal(&library.get_compiler(), level, &objects) else {
+            assert!(built.is_empty(), "cannot hide the symbols of CPU level {}", level.name);
+            library.objects(objects);
+            built.push(level.name);
+            break;
+        };
+        library.object(sealed);
+        built.push(level.name);
+    }
+    library.compile("lmrs_ggml_cpu");
+
+    for level in [X86_64, AARCH64, OTHER].into_iter().flatten() {
+        println!("cargo::rustc-check-cfg=cfg(cpu_level, values(\"{}\"))", level.name);
+    }
+    for name in &built {
+        println!("cargo::rustc-cfg=cpu_level=\"{name}\"");
+    }
+    built
+}
+
+fn entry_point(level: &Level) -> String {
+    format!("{PREFIX}cpu_{}", level.name)
+}
+
+fn compile(root: &Path, native: &Path, arch: Option<&str>, level: &Level) -> Vec<PathBuf> {
+    let cpu = root.join("ggml/src/ggml-cpu");
+    let mut folders = vec![cpu.clone(), cpu.join("llamafile"), cpu.join("tiled")];
+    folders.extend(arch.map(|arch| cpu.join("arch").join(arch)));
+    let mut sources = vendor::files_in(&cpu);
+    sources.retain(|file| folders.iter().any(|folder| file.parent() == Some(folder)));
+    sources.retain(|file| !file.ends_with("cpu-feats.cpp") && !file.ends_with("ggml-cpu.c"));
+    sources.extend(["cpu_level.cpp", "cpu_threads.c"].map(|file| native.join(file)));
+
+    let mut objects = Vec::new();
+    for (language, extension) in [(Language::Cxx, "cpp"), (Language::C, "c")] {
+        let mut build = vendor::compiler(root, language);
+        let compiler = build.get_compiler();
+        let flags = if compiler.is_like_msvc() { level.msvc_flags } else { level.flags };
+        build.flags(flags.split_whitespace());
+        if language == Language::Cxx && compiler.is_like_gnu() {
+            // objcopy cannot make a unique symbol local.
+            build.flag("-fno-gnu-unique");
+        }
+        build
+            .out_dir(Path::new(&env::var_os("OUT_DIR").unwrap()).join(level.name))
+            .includes([&root.join("ggml/src"), &cpu])
+            .define("GGML_USE_CPU_REPACK", None)
+            .define("GGML_USE_LLAMAFILE", None)
+            .define("CPU_LEVEL_ENTRY", entry_point(level).as_str())
+            .files(sources.iter().filter(|file| file.extension().is_some_and(|e| e == extension)));
+        objects.extend(build.compile_intermediates());
+    }
+    objects
+}
+
+/// Joins a level into one object that exports only its entry point. Otherwise the levels would
+/// clash, and the linker could hand an AVX-512 copy of an inline function to everyone.
+///
+/// `None` where the target is not ELF, or binutils is missing.
+fn seal(compiler: &cc::Tool, level: &Level, objects: &[PathBuf]) -> Option<PathBuf> {
+    if env::var("CARGO_CFG_TARGET_FAMILY").ok()? != "unix"
+        || env::var("CARGO_CFG_TARGET_VENDOR").ok()? == "apple"
+    {
+        return None;
+    }
+    let run = |command: &mut Command| command.output().ok().filter(|out| out.status.success());
+    let sealed = PathBuf::from(format!("cpu-{}.o", level.name));
+    let join = ["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o"];
+    run(compiler.to_command().args(join).arg(&sealed).args(objects))?;
+    let objcopy = run(compiler.to_command().arg("-print-prog-name=objcopy"))?.stdout;
+    let mut hide = Command::new(String::from_utf8_lossy(&objcopy).trim());
+    run(hide.arg("--keep-global-symbol").arg(entry_point(level)).arg(&sealed))?;
+    Some(sealed)
+}

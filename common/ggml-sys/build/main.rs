@@ -1,0 +1,68 @@
+//! Compiles ggml and its CPU back end.
+
+mod cpu;
+
+use std::env;
+use std::path::{Path, PathBuf};
+
+use vendor::Language;
+
+const C_SOURCES: [&str; 3] = ["ggml.c", "ggml-alloc.c", "ggml-quants.c"];
+
+/// All but `ggml.cpp`, which only replaces the process's `std::terminate` handler.
+const CXX_SOURCES: [&str; 7] = [
+    "ggml-backend.cpp",
+    "ggml-backend-dl.cpp",
+    "ggml-backend-meta.cpp",
+    "ggml-backend-reg.cpp",
+    "ggml-opt.cpp",
+    "ggml-threading.cpp",
+    "gguf.cpp",
+];
+
+fn main() {
+    let native = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("native");
+    println!("cargo::rerun-if-changed=native");
+    let root = vendor::locate();
+    vendor::enter_out_dir(&root);
+    let version = vendor::write_version_header("ggml", &root.join("ggml/CMakeLists.txt"));
+
+    #[cfg(feature = "bindgen")]
+    generate_bindings(&root, &native);
+    // The back end calls into the core, so it comes first on the link line.
+    let levels = cpu::build(&root, &native);
+    build_core(&root, &native);
+
+    println!("cargo::metadata=source={}", root.display());
+    println!("cargo::metadata=include={}", native.display());
+    println!("cargo::metadata=version={version}");
+    println!("cargo::metadata=backends=cpu ({})", levels.join(", "));
+}
+
+fn build_core(root: &Path, native: &Path) {
+    let source = root.join("ggml/src");
+    let c_objects = vendor::compiler(root, Language::C)
+        .include(&source)
+        .files(C_SOURCES.map(|file| source.join(file)))
+        .compile_intermediates();
+    vendor::compiler(root, Language::Cxx)
+        .opt_level(2)
+        .include(&source)
+        .files(CXX_SOURCES.map(|file| source.join(file)))
+        .file(native.join("barrier.cpp"))
+        .objects(c_objects)
+        .compile("lmrs_ggml");
+    if env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "windows") {
+        println!("cargo::rustc-link-lib=advapi32");
+    }
+}
+
+#[cfg(feature = "bindgen")]
+fn generate_bindings(root: &Path, native: &Path) {
+    let builder =
+        vendor::bindings::builder(&native.join("ggml-try.h"), &[&root.join("ggml/include")])
+            .allowlist_file(r".*/(barrier|ggml|ggml-alloc|ggml-backend|ggml-try|gguf)\.h")
+            .allowlist_type("ggml_numa_strategy|ggml_opt_.*")
+            .raw_line("pub type FILE = ::core::ffi::c_void;");
+    vendor::bindings::write(builder);
+}

@@ -1,0 +1,62 @@
+//! Compiles libllama and its glue.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use vendor::Language;
+
+/// As upstream does: parsing the shared headers is most of the time that a model's file takes.
+const MODELS_PER_UNIT: usize = 40;
+
+fn main() {
+    let path_in = |variable| PathBuf::from(env::var_os(variable).unwrap());
+    let root = path_in("DEP_LMRS_GGML_SOURCE");
+    let barrier = path_in("DEP_LMRS_GGML_INCLUDE");
+    let native = path_in("CARGO_MANIFEST_DIR").join("native");
+    println!("cargo::rerun-if-changed=native");
+    vendor::enter_out_dir(&root);
+    let version = vendor::write_version_header("llama", &root.join("CMakeLists.txt"));
+
+    #[cfg(feature = "bindgen")]
+    generate_bindings(&root, &barrier, &native);
+
+    let source = root.join("src");
+    let mut files = vendor::files_in(&source);
+    files.retain(|file| file.extension().is_some_and(|extension| extension == "cpp"));
+    let (core, models): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|file| file.parent() == Some(&source));
+
+    let mut build = vendor::compiler(&root, Language::Cxx);
+    build.includes([&root.join("include"), &source]);
+    // These only describe graphs, so more optimisation buys nothing but build time.
+    let models = build.clone().opt_level(1).files(join_into_units(&models)).compile_intermediates();
+    build
+        .opt_level(2)
+        .include(barrier)
+        .files(core)
+        .files(["llama-try.cpp", "llama-extra.cpp"].map(|file| native.join(file)))
+        .objects(models)
+        .compile("lmrs_llama");
+
+    println!("cargo::metadata=version={version}");
+}
+
+fn join_into_units(files: &[PathBuf]) -> Vec<PathBuf> {
+    let units = files.chunks(MODELS_PER_UNIT).enumerate().map(|(index, files)| {
+        let unit = Path::new(".").join(format!("models-{index}.cpp"));
+        let text: String =
+            files.iter().map(|f| format!("#include \"{}\"\n", f.display())).collect();
+        fs::write(&unit, text).expect("cannot write to OUT_DIR");
+        unit
+    });
+    units.collect()
+}
+
+#[cfg(feature = "bindgen")]
+fn generate_bindings(root: &Path, barrier: &Path, native: &Path) {
+    let includes = [&root.join("include"), &root.join("ggml/include"), barrier];
+    let builder = vendor::bindings::builder(&native.join("llama-try.h"), &includes)
+        .allowlist_file(r".*/llama(-try|-extra)?\.h")
+        .raw_line("use ggml_sys::*;");
+    vendor::bindings::write(builder);
+}

@@ -1,0 +1,96 @@
+// The only file that uses llama.cpp's internal headers: check it when the pin moves.
+
+#include "llama-extra.h"
+
+#include "llama-context.h"
+#include "llama-kv-cache-iswa.h"
+#include "llama-kv-cache.h"
+#include "llama-memory-hybrid-iswa.h"
+#include "llama-memory-hybrid.h"
+#include "llama-model.h"
+
+#include <set>
+
+const ggml_tensor * lmrs_extra_tensor(const llama_model * model, const char * name) {
+    return model->get_tensor(name);
+}
+
+lmrs_extra_layer_shape lmrs_extra_layer(const llama_model * model, int32_t layer) {
+    const llama_hparams & shape = model->hparams;
+    const uint32_t heads = shape.is_recr(layer) ? 0 : shape.n_head(layer);
+    return { heads, shape.n_embd_head_k(layer), shape.n_embd_head_v(layer) };
+}
+
+bool lmrs_extra_is_plain_cache(const llama_context * context) {
+    const llama_memory_t memory = context->get_memory();
+    return dynamic_cast<llama_kv_cache *>(memory) || dynamic_cast<llama_kv_cache_iswa *>(memory);
+}
+
+static const llama_kv_cache * cache_of(llama_memory_t memory, bool sliding) {
+    if (auto * hybrid = dynamic_cast<llama_memory_hybrid *>(memory)) {
+        return hybrid->get_mem_attn();
+    }
+    if (auto * hybrid = dynamic_cast<llama_memory_hybrid_iswa *>(memory)) {
+        memory = hybrid->get_mem_attn();
+    }
+    if (auto * pair = dynamic_cast<llama_kv_cache_iswa *>(memory)) {
+        return sliding ? pair->get_swa() : pair->get_base();
+    }
+    return dynamic_cast<llama_kv_cache *>(memory);
+}
+
+bool lmrs_extra_cell_positions(const llama_context * context, int32_t layer, llama_seq_id sequence,
+                               llama_pos * positions, size_t room) {
+    const llama_kv_cache * cache = cache_of(context->get_memory(), context->get_model().hparams.is_swa(layer));
+    if (!cache) {
+        return false;
+    }
+    const llama_kv_cells & cells = cache->get_cells(sequence);
+    for (size_t cell = 0; cell < room; cell++) {
+        positions[cell] = cell < cells.size() && cells.seq_has(cell, sequence) ? cells.pos_get(cell) : -1;
+    }
+    return true;
+}
+
+bool lmrs_extra_keys_rotate(const llama_model * model) {
+    switch (model->arch) {
+        // These leave RoPE out of some layers, and do not tell the cache.
+        case LLM_ARCH_AFMOE:
+        case LLM_ARCH_COHERE2:
+        case LLM_ARCH_COHERE2MOE:
+        case LLM_ARCH_EXAONE4:
+        case LLM_ARCH_EXAONE_MOE:
+        case LLM_ARCH_LLAMA4:
+        case LLM_ARCH_MUSE_GLIMMER:
+        case LLM_ARCH_SMALLTHINKER:
+        case LLM_ARCH_SMOLLM3:
+            return false;
+        default:
+            return llama_model_rope_type(model) != LLAMA_ROPE_TYPE_NONE && !model->pos_embd &&
+                   model->hparams.f_max_alibi_bias == 0.0f;
+    }
+}
+
+void lmrs_extra_divide(llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor) {
+    const llama_memory_t memory = context->get_memory();
+    for (const llama_kv_cache * cache : std::set{ cache_of(memory, false), cache_of(memory, true) }) {
+        auto & cells = const_cast<llama_kv_cells &>(cache->get_cells(sequence));
+        for (uint32_t cell = 0; cell < cells.size(); cell++) {
+            if (cells.seq_has(cell, sequence) && cells.pos_in(cell, start, end)) {
+                cells.pos_add(cell, cells.pos_get(cell) / divisor - cells.pos_get(cell));
+            }
+        }
+    }
+}
+
+void lmrs_extra_apply_shift(llama_context * context) {
+    context->memory_update(false);
+}
+
+void lmrs_extra_set_eval_callback(llama_context * context, ggml_backend_sched_eval_callback callback, void * data) {
+    // The parameters serve graphs yet to be built, and the scheduler one that is reused.
+    auto & parameters = const_cast<llama_cparams &>(context->get_cparams());
+    parameters.cb_eval = callback;
+    parameters.cb_eval_user_data = data;
+    ggml_backend_sched_set_eval_callback(context->get_sched(), callback, data);
+}

@@ -1,0 +1,46 @@
+// What the safe crate must know or do, and llama.h does not offer.
+
+#pragma once
+
+#include "llama.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+// A weight by its GGUF name, or NULL.
+const struct ggml_tensor * lmrs_extra_tensor(const struct llama_model * model, const char * name);
+
+struct lmrs_extra_layer_shape {
+    uint32_t heads;  // 0 for a layer without attention
+    uint32_t key_width;
+    uint32_t value_width;
+};
+
+// `layer` is below llama_model_n_layer.
+struct lmrs_extra_layer_shape lmrs_extra_layer(const struct llama_model * model, int32_t layer);
+
+// Whether the memory is only cells of keys and values, one per token, which can be edited freely.
+bool lmrs_extra_is_plain_cache(const struct llama_context * context);
+
+// Writes, for up to `room` cells of the cache that `layer` attends to, the position that the cell
+// holds for `sequence`, or -1. False if the layer has no such cache.
+bool lmrs_extra_cell_positions(const struct llama_context * context, int32_t layer, llama_seq_id sequence,
+                               llama_pos * positions, size_t room);
+
+// Whether moving a token to another position amounts to rotating its key in the layers that
+// llama.cpp rotates. llama_memory_can_shift also says yes where it does not.
+bool lmrs_extra_keys_rotate(const struct llama_model * model);
+
+// llama_memory_seq_div for a plain cache. That one rotates the keys the wrong way.
+void lmrs_extra_divide(struct llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor);
+
+// Rotates shifted keys now. llama.cpp otherwise waits for the next decode, and saves stale keys.
+void lmrs_extra_apply_shift(struct llama_context * context);
+
+// Replaces `cb_eval`, so that a context pays for a callback only while it needs one.
+void lmrs_extra_set_eval_callback(struct llama_context * context, ggml_backend_sched_eval_callback callback, void * data);
+
+#ifdef __cplusplus
+}
+#endif

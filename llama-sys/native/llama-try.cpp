@@ -1,0 +1,2 @@
+#include "barrier-define.h"
+#include "llama-try.h"

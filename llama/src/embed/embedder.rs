@@ -1,0 +1,114 @@
+use std::fmt;
+
+use ndarray::Array2;
+
+use super::encoder::{Encoder, Text};
+use super::{EmbedOptions, Pooling};
+use crate::raw::Readout;
+use crate::{Error, Model, Result};
+
+/// Turns texts into vectors, pooled and normalised as the model says.
+///
+/// ```no_run
+/// let model = llama::Model::load("all-MiniLM-L6-v2.gguf")?;
+/// let vectors = llama::Embedder::new(&model)?.embed(&["a cat", "a dog"])?;
+/// let similarity = vectors.row(0).dot(&vectors.row(1));
+/// # Ok::<(), llama::Error>(())
+/// ```
+pub struct Embedder {
+    pooled: Encoder,
+    per_token: Encoder,
+    normalize: bool,
+}
+
+impl Embedder {
+    /// With the model's own settings.
+    ///
+    /// # Errors
+    /// [`Error::Unsupported`] for a model that names no pooling, has no tokenizer or gives no
+    /// embeddings.
+    pub fn new(model: &Model) -> Result<Self> {
+        Self::with_options(model, EmbedOptions::default())
+    }
+
+    /// With options.
+    ///
+    /// # Errors
+    /// As [`new`](Self::new); [`Error::InvalidArgument`] names a bad option.
+    pub fn with_options(model: &Model, options: EmbedOptions) -> Result<Self> {
+        let pooling = match (options.pooling, model.setting("pooling_type")) {
+            (Some(chosen), _) => chosen,
+            (None, Some("1")) => Pooling::Mean,
+            (None, Some("2")) => Pooling::First,
+            (None, Some("3")) => Pooling::Last,
+            (None, Some("4")) => {
+                return Err(Error::Unsupported("this model ranks texts; use `Reranker`".into()));
+            }
+            (None, _) => {
+                return Err(Error::Unsupported(
+                    "this model does not say how to pool its tokens, so it may not be meant for \
+                     embeddings; choose with `EmbedOptions::pooling`"
+                        .into(),
+                ));
+            }
+        };
+        let normalize =
+            options.normalize.unwrap_or(model.setting("normalize_embeddings") != Some("false"));
+        let pooled = Encoder::new(model, &options, Readout::Pooled(pooling))?;
+        Ok(Self { per_token: pooled.with_readout(Readout::Tokens), pooled, normalize })
+    }
+
+    /// The number of values in a vector.
+    #[doc(alias = "llama_model_n_embd_out")]
+    pub fn width(&self) -> usize {
+        self.pooled.model.facts().output_width
+    }
+
+    /// A row for each text. A text's vector does not depend on the others.
+    ///
+    /// # Errors
+    /// [`Error::TextTooLong`], unless [truncation](EmbedOptions::truncate) is on; as
+    /// [`Vocab::encode`](crate::Vocab::encode); [`Error::Engine`] when memory runs out.
+    #[doc(alias = "llama_get_embeddings_seq", alias = "llama_encode")]
+    pub fn embed(&mut self, texts: &[impl AsRef<str>]) -> Result<Array2<f32>> {
+        let texts =
+            texts.iter().enumerate().map(|(index, text)| self.tokenize(index, text.as_ref()));
+        let texts = texts.collect::<Result<Vec<_>>>()?;
+        let vectors = self.pooled.run(&texts, self.width())?;
+        Ok(self.finish(vectors))
+    }
+
+    /// A row for each token of one text, counting those that the model adds around it.
+    ///
+    /// # Errors
+    /// As [`embed`](Self::embed).
+    #[doc(alias = "llama_get_embeddings_ith")]
+    pub fn embed_tokens(&mut self, text: &str) -> Result<Array2<f32>> {
+        let vectors = self.per_token.run(&[self.tokenize(0, text)?], self.width())?;
+        Ok(self.finish(vectors))
+    }
+
+    fn tokenize(&self, index: usize, text: &str) -> Result<Text> {
+        let (before, after) = self.pooled.frame();
+        let mut tokens: Vec<_> =
+            before.into_iter().chain(self.pooled.model.vocab().encode(text)?).collect();
+        let excess = self.pooled.excess(index, tokens.len() + after.iter().len())?;
+        tokens.truncate(tokens.len() - excess);
+        tokens.extend(after);
+        Ok(Text { tokens, second_segment: None })
+    }
+
+    fn finish(&self, mut vectors: Array2<f32>) -> Array2<f32> {
+        for mut row in vectors.rows_mut().into_iter().filter(|_| self.normalize) {
+            let length = row.dot(&row).sqrt();
+            row /= length.max(1e-12);
+        }
+        vectors
+    }
+}
+
+impl fmt::Debug for Embedder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Embedder").field(&self.pooled.model).finish()
+    }
+}

@@ -1,0 +1,10 @@
+//! Models that read a whole text at once.
+
+mod embedder;
+mod encoder;
+mod options;
+mod reranker;
+
+pub use embedder::Embedder;
+pub use options::{EmbedOptions, Pooling};
+pub use reranker::{Ranked, Reranker};

@@ -1,0 +1,128 @@
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use crate::LoadProgress;
+use crate::progress::Reporter;
+
+/// How to load a [`Model`](crate::Model).
+#[derive(Clone, Debug, Default)]
+#[must_use]
+#[doc(alias = "llama_model_params")]
+pub struct ModelOptions {
+    pub(crate) gpu_layers: Option<usize>,
+    pub(crate) devices: Option<Vec<String>>,
+    pub(crate) device_shares: Vec<f32>,
+    pub(crate) split: Split,
+    pub(crate) experts_on_cpu: bool,
+    pub(crate) mmap: bool,
+    pub(crate) mlock: bool,
+    pub(crate) check_tensors: bool,
+    pub(crate) metadata: BTreeMap<String, MetadataValue>,
+    pub(crate) progress: Reporter,
+}
+
+/// How a model is spread over several GPUs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Split {
+    /// Each GPU holds whole layers.
+    #[default]
+    Layers,
+    /// Each GPU holds some rows of every matrix.
+    Rows,
+}
+
+/// A value for [`ModelOptions::override_metadata`].
+#[derive(Clone, Debug, PartialEq)]
+pub enum MetadataValue {
+    /// Any integer type.
+    Integer(i64),
+    /// Any floating-point type.
+    Float(f64),
+    /// A flag.
+    Bool(bool),
+    /// Text under 128 bytes.
+    Text(String),
+}
+
+impl fmt::Display for MetadataValue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Integer(value) => value.fmt(f),
+            Self::Float(value) => value.fmt(f),
+            Self::Bool(value) => value.fmt(f),
+            Self::Text(value) => value.fmt(f),
+        }
+    }
+}
+
+impl ModelOptions {
+    /// How many layers go to a GPU. The default is all of them, when there is one.
+    pub fn gpu_layers(mut self, layers: usize) -> Self {
+        self.gpu_layers = Some(layers);
+        self
+    }
+
+    /// The GPUs to use, by their names in [`devices`](crate::devices). The default is all.
+    pub fn devices(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.devices = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Each GPU's share of the model, such as `[3.0, 1.0]`. The default follows their free memory.
+    pub fn device_shares(mut self, shares: impl IntoIterator<Item = f32>) -> Self {
+        self.device_shares = shares.into_iter().collect();
+        self
+    }
+
+    /// How the model is spread over several GPUs.
+    pub fn split(mut self, split: Split) -> Self {
+        self.split = split;
+        self
+    }
+
+    /// Keeps the experts of a mixture-of-experts model in host memory.
+    pub fn experts_on_cpu(mut self, on_cpu: bool) -> Self {
+        self.experts_on_cpu = on_cpu;
+        self
+    }
+
+    /// Maps the file instead of reading it, so that processes share it and it may exceed memory.
+    ///
+    /// Off by default, because the process dies if something truncates a mapped file, as copying
+    /// over it does.
+    pub fn mmap(mut self, mmap: bool) -> Self {
+        self.mmap = mmap;
+        self
+    }
+
+    /// Asks the system never to swap the weights out. A refusal is logged as a warning.
+    pub fn mlock(mut self, mlock: bool) -> Self {
+        self.mlock = mlock;
+        self
+    }
+
+    /// Refuses weights that are infinite or NaN, at some cost in loading time.
+    pub fn check_tensors(mut self, check: bool) -> Self {
+        self.check_tensors = check;
+        self
+    }
+
+    /// Replaces a value of the file's metadata. The engine trusts it as it trusts the file.
+    pub fn override_metadata(mut self, key: impl Into<String>, value: MetadataValue) -> Self {
+        self.metadata.insert(key.into(), value);
+        self
+    }
+
+    /// Reports downloading, importing and loading. Returning `Break` cancels, with
+    /// [`Error::LoadCancelled`](crate::Error::LoadCancelled).
+    pub fn progress(
+        mut self,
+        callback: impl Fn(LoadProgress) -> ControlFlow<()> + Send + Sync + 'static,
+    ) -> Self {
+        self.progress = Reporter(Some(Arc::new(callback)));
+        self
+    }
+}

@@ -1,0 +1,91 @@
+//! Reads a GGUF file's header with ggml's own parser.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+
+use llama_sys::ggml;
+
+use super::{blame, c_path, catch, init, logged_failure, text};
+use crate::Result;
+
+/// What a GGUF file says before its tensor data.
+pub struct Header {
+    /// Every value that is not an array.
+    pub metadata: BTreeMap<String, String>,
+    pub tensors: Vec<TensorInfo>,
+}
+
+pub struct TensorInfo {
+    pub name: String,
+    pub is_f32: bool,
+    /// From the start of the file.
+    pub offset: u64,
+    pub size: u64,
+}
+
+struct Parsed(NonNull<ggml::gguf_context>);
+
+impl Header {
+    pub fn read(path: &Path) -> Result<Self> {
+        init()?;
+        let name = c_path(path)?;
+        let params = ggml::gguf_init_params { no_alloc: true, ctx: ptr::null_mut() };
+        // SAFETY: the name outlives the call.
+        let parsed =
+            catch(|out| unsafe { ggml::try_gguf_init_from_file(out, name.as_ptr(), params) })
+                .and_then(|parsed| NonNull::new(parsed).map(Parsed).ok_or_else(logged_failure))
+                .map_err(blame(path))?;
+        Ok(Self { metadata: parsed.metadata(), tensors: parsed.tensors() })
+    }
+}
+
+impl Parsed {
+    fn metadata(&self) -> BTreeMap<String, String> {
+        let gguf = self.0.as_ptr();
+        // SAFETY: each index is below the count, and each value is read as the type that it has.
+        let entry = |index| unsafe {
+            let value = match ggml::gguf_get_kv_type(gguf, index) {
+                ggml::GGUF_TYPE_STRING => text(ggml::gguf_get_val_str(gguf, index)),
+                ggml::GGUF_TYPE_BOOL => ggml::gguf_get_val_bool(gguf, index).to_string(),
+                ggml::GGUF_TYPE_UINT8 => ggml::gguf_get_val_u8(gguf, index).to_string(),
+                ggml::GGUF_TYPE_UINT16 => ggml::gguf_get_val_u16(gguf, index).to_string(),
+                ggml::GGUF_TYPE_UINT32 => ggml::gguf_get_val_u32(gguf, index).to_string(),
+                ggml::GGUF_TYPE_UINT64 => ggml::gguf_get_val_u64(gguf, index).to_string(),
+                ggml::GGUF_TYPE_INT8 => ggml::gguf_get_val_i8(gguf, index).to_string(),
+                ggml::GGUF_TYPE_INT16 => ggml::gguf_get_val_i16(gguf, index).to_string(),
+                ggml::GGUF_TYPE_INT32 => ggml::gguf_get_val_i32(gguf, index).to_string(),
+                ggml::GGUF_TYPE_INT64 => ggml::gguf_get_val_i64(gguf, index).to_string(),
+                ggml::GGUF_TYPE_FLOAT32 => ggml::gguf_get_val_f32(gguf, index).to_string(),
+                ggml::GGUF_TYPE_FLOAT64 => ggml::gguf_get_val_f64(gguf, index).to_string(),
+                _ => return None,
+            };
+            Some((text(ggml::gguf_get_key(gguf, index)), value))
+        };
+        // SAFETY: `gguf` is alive.
+        (0..unsafe { ggml::gguf_get_n_kv(gguf) }).filter_map(entry).collect()
+    }
+
+    fn tensors(&self) -> Vec<TensorInfo> {
+        let gguf = self.0.as_ptr();
+        // SAFETY: each index is below the count.
+        let info = |index| unsafe {
+            TensorInfo {
+                name: text(ggml::gguf_get_tensor_name(gguf, index)),
+                is_f32: ggml::gguf_get_tensor_type(gguf, index) == ggml::GGML_TYPE_F32,
+                offset: (ggml::gguf_get_data_offset(gguf) as u64)
+                    .saturating_add(ggml::gguf_get_tensor_offset(gguf, index) as u64),
+                size: ggml::gguf_get_tensor_size(gguf, index) as u64,
+            }
+        };
+        // SAFETY: `gguf` is alive.
+        (0..unsafe { ggml::gguf_get_n_tensors(gguf) }).map(info).collect()
+    }
+}
+
+impl Drop for Parsed {
+    fn drop(&mut self) {
+        // SAFETY: this is its only owner.
+        unsafe { ggml::gguf_free(self.0.as_ptr()) }
+    }
+}

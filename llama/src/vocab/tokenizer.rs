@@ -1,0 +1,141 @@
+//! Drives the engine's tokenizer so that no text can overflow the stack or take quadratic time.
+
+use std::collections::BTreeMap;
+use std::thread;
+
+use textgen::{Markers, Placement};
+
+use super::chunks::{Cutter, longest_run};
+use super::segments::{Segment, Splitter};
+use super::table::Table;
+use crate::{Error, Result, Token, raw, threads};
+
+/// The longest run without a word's end that is accepted.
+const RUN_LIMIT: usize = 1 << 20;
+/// What `std::regex` can take for each byte of a match.
+const STACK_PER_BYTE: usize = 512;
+/// Chunks up to this length are safe on the caller's stack.
+const INLINE_LIMIT: usize = 512;
+/// Less text than this is not worth another thread.
+const BYTES_PER_THREAD: usize = 16 << 10;
+/// A character that no token holds, so that nothing merges with it.
+const SENTINEL: &str = "\u{10ffff}";
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Family {
+    SentencePiece,
+    BytePair,
+    WordPiece,
+    Unigram,
+    Other,
+}
+
+pub struct Tokenizer {
+    raw: raw::Vocab,
+    pub family: Family,
+    /// Whether the engine puts a space before every text.
+    pub adds_space: bool,
+    pub table: Table,
+    splitter: Splitter,
+    cutter: Cutter,
+}
+
+impl Tokenizer {
+    pub fn new(
+        raw: raw::Vocab,
+        family: Family,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<Self> {
+        let stated = metadata.get("tokenizer.ggml.add_space_prefix").map(|value| value == "true");
+        let adds_space = match family {
+            Family::SentencePiece => stated.unwrap_or(true),
+            Family::Unigram => stated.unwrap_or(false),
+            Family::WordPiece => true,
+            Family::BytePair | Family::Other => false,
+        };
+        let table = Table::read(&raw)?;
+        let (splitter, cutter) = (Splitter::new(&table)?, Cutter::new(&table, family));
+        Ok(Self { raw, family, adds_space, table, splitter, cutter })
+    }
+
+    pub fn tokenize(
+        &self,
+        text: &str,
+        markers: Markers<'_>,
+        placement: Placement,
+    ) -> Result<Vec<Token>> {
+        let mut chunks = Vec::new();
+        let mut longest = 0;
+        for segment in self.splitter.split(&self.table, self.family, text, markers, placement) {
+            let Segment::Text(mut rest, mut placement) = segment else {
+                chunks.push(segment);
+                continue;
+            };
+            while !rest.is_empty() {
+                let chunk;
+                (chunk, rest) = self.cutter.cut(rest);
+                if chunk.len() > RUN_LIMIT && longest_run(chunk) > RUN_LIMIT {
+                    return Err(Error::InvalidArgument(
+                        "the text runs for more than 1 MiB with no word ending at white space"
+                            .into(),
+                    ));
+                }
+                longest = longest.max(chunk.len());
+                chunks.push(Segment::Text(chunk, placement));
+                placement = Placement::Continues;
+            }
+        }
+        let workers = (text.len() / BYTES_PER_THREAD).clamp(1, threads::default());
+        if workers == 1 && longest <= INLINE_LIMIT {
+            return self.tokenize_chunks(&chunks);
+        }
+
+        // A match can reach from one run into the next. Pages that are not touched cost nothing.
+        let stack = (1 << 20) + STACK_PER_BYTE * longest.min(2 * RUN_LIMIT);
+        thread::scope(|scope| {
+            let start = |share| {
+                let worker = thread::Builder::new().stack_size(stack);
+                worker.spawn_scoped(scope, move || self.tokenize_chunks(share))
+            };
+            let shares = chunks.chunks(chunks.len().div_ceil(workers).max(1));
+            let mut tokens = Vec::new();
+            for worker in shares.map(start).collect::<Vec<_>>() {
+                tokens.extend(
+                    worker?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
+                );
+            }
+            Ok(tokens)
+        })
+    }
+
+    fn tokenize_chunks(&self, chunks: &[Segment<'_>]) -> Result<Vec<Token>> {
+        let mut tokens = Vec::new();
+        for chunk in chunks {
+            match *chunk {
+                Segment::Token(token) => tokens.push(token),
+                Segment::Text(text, Placement::Continues) if self.adds_space => {
+                    self.tokenize_without_prefix(text, &mut tokens)?;
+                }
+                Segment::Text(text, _) => self.raw.tokenize(text, &mut tokens)?,
+            }
+        }
+        Ok(tokens)
+    }
+
+    fn tokenize_without_prefix(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
+        if let Some(rest) = text.strip_prefix(' ').filter(|rest| !rest.is_empty()) {
+            return self.raw.tokenize(rest, tokens);
+        }
+        if self.family == Family::WordPiece {
+            return self.raw.tokenize(text, tokens);
+        }
+        // The engine's space goes to the sentinel, whose tokens are then dropped.
+        let start = tokens.len();
+        self.raw.tokenize(SENTINEL, tokens)?;
+        let surplus = tokens.len() - start;
+        tokens.truncate(start);
+        self.raw.tokenize(&[SENTINEL, text].concat(), tokens)?;
+        tokens.drain(start..tokens.len().min(start + surplus));
+        Ok(())
+    }
+}

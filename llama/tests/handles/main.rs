@@ -1,0 +1,4 @@
+//! The low-level API on tiny random models: right results, and errors in place of crashes.
+
+mod decoding;
+mod support;

@@ -1,0 +1,11 @@
+//! What the workspace's examples, tests and benchmarks share.
+
+/// The engine's versions and back ends in this build.
+pub const BUILD: &str = concat!(
+    "llama.cpp ",
+    env!("LLAMA_VERSION"),
+    ", ggml ",
+    env!("GGML_VERSION"),
+    ", ",
+    env!("BACKENDS")
+);
