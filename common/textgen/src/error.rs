@@ -121,6 +121,10 @@ pub enum Error {
         window: usize,
     },
 
+    /// A grammar, schema or regular expression is malformed, or past a limit.
+    #[error("grammar: {0}")]
+    Grammar(String),
+
     /// No token can be chosen from the logits.
     #[error("cannot choose a token: {0}")]
     Sampling(String),

@@ -12,6 +12,8 @@ mod decoder;
 mod error;
 pub mod file;
 mod generator;
+#[cfg(feature = "grammar")]
+mod grammar;
 mod message;
 mod options;
 mod prompt;
@@ -30,14 +32,18 @@ pub use chat::{Chat, ChatFormat, Reply};
 pub use decoder::Utf8Decoder;
 pub use error::{Error, Result};
 pub use generator::{Completion, Event, Finish, Generator, LogProbability, Usage};
+#[cfg(feature = "grammar")]
+pub use grammar::{Grammar, ToolChoice};
 pub use message::{Message, Role, Tool, ToolCall};
 pub use options::GenerateOptions;
 pub use prompt::Prompt;
 pub use sampling::{Dry, Mirostat, Sampler, SamplerChain};
+#[cfg(feature = "grammar")]
+pub use schemars::{self, JsonSchema};
 pub use session::{Generation, Progress, Scroll, Session};
 pub use state::State;
 #[cfg(feature = "chat")]
 pub use template::ChatTemplate;
-pub use text_model::TextModel;
+pub use text_model::{TextModel, VocabularyCache};
 pub use token::Token;
 pub use vocabulary::{Markers, Placement, TokenKind, Vocabulary};

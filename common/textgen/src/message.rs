@@ -124,6 +124,12 @@ pub struct Tool {
 }
 
 impl Tool {
+    /// A tool whose arguments are the fields of `T`. Their doc comments describe them to the model.
+    #[cfg(feature = "grammar")]
+    pub fn new<T: schemars::JsonSchema>(name: &str, description: &str) -> Self {
+        Self::from_schema(name, description, crate::grammar::schema_of::<T>())
+    }
+
     /// A tool whose arguments follow a JSON Schema.
     pub fn from_schema(name: &str, description: &str, parameters: Value) -> Self {
         let fields = [

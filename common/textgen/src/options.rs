@@ -20,6 +20,10 @@ pub struct GenerateOptions {
     pub(crate) stops: Vec<String>,
     pub(crate) ignored_ends: usize,
     pub(crate) alternatives: Option<usize>,
+    #[cfg(feature = "grammar")]
+    pub(crate) grammar: Option<crate::Grammar>,
+    #[cfg(feature = "grammar")]
+    pub(crate) tool_choice: crate::ToolChoice,
 }
 
 impl GenerateOptions {
@@ -44,6 +48,21 @@ impl GenerateOptions {
     /// Records each token's log-probability, with that many of the likeliest `alternatives`.
     pub fn log_probabilities(mut self, alternatives: usize) -> Self {
         self.alternatives = Some(alternatives);
+        self
+    }
+
+    /// Allows only output that the grammar matches. In a chat, it applies to the answer, after any
+    /// reasoning, and no tools are called. `None` clears it.
+    #[cfg(feature = "grammar")]
+    pub fn grammar(mut self, grammar: impl Into<Option<crate::Grammar>>) -> Self {
+        self.grammar = grammar.into();
+        self
+    }
+
+    /// Says whether a chat's reply may or must call tools.
+    #[cfg(feature = "grammar")]
+    pub fn tool_choice(mut self, choice: crate::ToolChoice) -> Self {
+        self.tool_choice = choice;
         self
     }
 

@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use crate::{Result, Token};
+use crate::{Result, Token, VocabularyCache};
 
 /// What a token stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,4 +71,10 @@ pub trait Vocabulary: Send + Sync {
         markers: Markers<'_>,
         placement: Placement,
     ) -> Result<Vec<Token>>;
+
+    /// Where to keep what is derived from this vocabulary, so that all sessions share it.
+    /// Without one, each session indexes the vocabulary for its first grammar.
+    fn cache(&self) -> Option<&VocabularyCache> {
+        None
+    }
 }

@@ -1,9 +1,11 @@
 //! What a template implies about prompts and replies.
 
 use crate::generator::{ReasoningTags, ReplyShape};
+#[cfg(feature = "grammar")]
+use crate::grammar::{CallFormat, CallPlan};
 use crate::{
-    ChatTemplate, GenerateOptions, Generator, Markers, Message, Placement, Prompt, Result, Role,
-    TextModel, Token, TokenKind, Tool,
+    ChatTemplate, Error, GenerateOptions, Generator, Message, Prompt, Result, Role, TextModel,
+    Token, Tool,
 };
 
 const REASONING_TAGS: [(&str, &str); 7] = [
@@ -26,6 +28,8 @@ pub struct ChatFormat {
     /// False if the template refuses or drops a system message, which then opens the first turn.
     has_system_role: bool,
     shape: ReplyShape,
+    #[cfg(feature = "grammar")]
+    calls: Option<&'static CallFormat>,
 }
 
 /// A conversation that is ready to be answered.
@@ -40,7 +44,14 @@ impl ChatFormat {
         let probe = template.render(&[Message::system("Probe-1"), Message::user("Probe-2")], &[]);
         let has_system_role = probe.is_ok_and(|prompt| prompt.as_str().contains("Probe-1"));
         let shape = ReplyShape { stops: template.stops.clone(), ..ReplyShape::default() };
-        let mut this = Self { model, template, has_system_role, shape };
+        let mut this = Self {
+            #[cfg(feature = "grammar")]
+            calls: CallFormat::of(&template),
+            model,
+            template,
+            has_system_role,
+            shape,
+        };
         this.learn_reasoning();
         this.learn_turn_end();
         this
@@ -63,7 +74,7 @@ impl ChatFormat {
         options: &GenerateOptions,
     ) -> Result<Generator> {
         let prompt = self.render(messages.to_vec(), tools)?;
-        self.generator(&self.tokenize(prompt)?, options)
+        self.generator(&self.tokenize(prompt)?, messages, tools, options)
     }
 
     pub(super) fn render(&self, mut messages: Vec<Message>, tools: &[Tool]) -> Result<Prompt> {
@@ -84,6 +95,8 @@ impl ChatFormat {
     pub(super) fn generator(
         &self,
         rendered: &Rendered,
+        messages: &[Message],
+        tools: &[Tool],
         options: &GenerateOptions,
     ) -> Result<Generator> {
         let Rendered { prompt, tokens } = rendered;
@@ -93,16 +106,56 @@ impl ChatFormat {
             tags.opened = opening.trim_end().ends_with(tags.open);
         }
         shape.follows_label = opening.ends_with(':');
+        self.plan_calls(&mut shape, messages, tools, options)?;
         Generator::shaped(&self.model, tokens.clone(), options, shape)
     }
 
-    fn markup_tokens(&self, markup: &str) -> Vec<Token> {
-        let vocabulary = self.model.vocabulary();
-        vocabulary.tokenize(markup, Markers::Parse, Placement::Continues).unwrap_or_default()
+    #[cfg(feature = "grammar")]
+    pub(super) fn call_format(&self) -> Result<&'static CallFormat> {
+        self.calls.ok_or_else(|| {
+            Error::Unsupported(
+                "this chat template writes tool calls in none of the Hermes/Qwen, Llama 3 and \
+                 Mistral formats; for a ChatML model, `ChatTemplate::chatml` adds the first"
+                    .into(),
+            )
+        })
     }
 
-    fn is_control(&self, token: Token) -> bool {
-        self.model.vocabulary.kind(token) == TokenKind::Control
+    #[cfg(feature = "grammar")]
+    fn plan_calls(
+        &self,
+        shape: &mut ReplyShape,
+        messages: &[Message],
+        tools: &[Tool],
+        options: &GenerateOptions,
+    ) -> Result<()> {
+        let callable = options.tool_choice.among(tools)?;
+        if !callable.is_empty() && options.grammar.is_none() {
+            let format = self.call_format()?;
+            let tokens = format.tags().flat_map(|tag| self.model.markup_tokens(tag));
+            shape.spelled.extend(tokens.filter(|&token| self.model.is_control(token)));
+            shape.calls = Some(CallPlan {
+                format,
+                tools: callable,
+                choice: options.tool_choice.clone(),
+                earlier_calls: messages.iter().map(|message| message.tool_calls.len()).sum(),
+            });
+        }
+        Ok(())
+    }
+
+    #[cfg(not(feature = "grammar"))]
+    fn plan_calls(
+        &self,
+        _: &mut ReplyShape,
+        _: &[Message],
+        tools: &[Tool],
+        _: &GenerateOptions,
+    ) -> Result<()> {
+        match tools {
+            [] => Ok(()),
+            _ => Err(Error::Unsupported("tools need the `grammar` feature".into())),
+        }
     }
 
     fn learn_reasoning(&mut self) {
@@ -110,12 +163,13 @@ impl ChatFormat {
         let known =
             REASONING_TAGS.iter().find(|(open, close)| in_template(open) || in_template(close));
         let known = known.or_else(|| {
-            REASONING_TAGS.iter().find(|(_, close)| self.markup_tokens(close).len() == 1)
+            REASONING_TAGS.iter().find(|(_, close)| self.model.markup_tokens(close).len() == 1)
         });
         let &(open, close) = known.unwrap_or(&REASONING_TAGS[0]);
-        let tokens = [open, close].into_iter().flat_map(|tag| self.markup_tokens(tag));
-        self.shape.spelled = tokens.filter(|&token| self.is_control(token)).collect();
-        self.shape.reasoning = Some(ReasoningTags { open, close, opened: false });
+        let tokens = [open, close].into_iter().flat_map(|tag| self.model.markup_tokens(tag));
+        self.shape.spelled = tokens.filter(|&token| self.model.is_control(token)).collect();
+        self.shape.reasoning =
+            Some(ReasoningTags { open, close, opened: false, expected: known.is_some() });
     }
 
     /// If no end token follows a reply in the template, what does follow it must end the turn.
@@ -126,9 +180,9 @@ impl ChatFormat {
         let after =
             prompt.as_str().split_once("Probe-2").and_then(|(_, t)| t.split_once("Probe-3"));
         let Some((between, _)) = after else { return };
-        let tokens = self.markup_tokens(between);
+        let tokens = self.model.markup_tokens(between);
         if !tokens.iter().any(|&token| self.model.vocabulary.is_end(token)) {
-            self.shape.end = tokens.into_iter().find(|&token| self.is_control(token));
+            self.shape.end = tokens.into_iter().find(|&token| self.model.is_control(token));
             if self.shape.end.is_none() && !between.trim().is_empty() {
                 let first_line = between.trim_start().lines().next().unwrap_or_default();
                 let length =

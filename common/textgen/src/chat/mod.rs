@@ -4,6 +4,8 @@ mod format;
 mod overflow;
 mod reply;
 mod saved;
+#[cfg(feature = "grammar")]
+mod typed;
 
 use std::fmt;
 use std::ops::ControlFlow;
@@ -220,7 +222,7 @@ impl<B: Backend> Chat<B> {
             return Err(Error::InvalidArgument("there is no message to reply to".into()));
         }
         let rendered = self.fitting_prompt()?;
-        let generator = self.format.generator(&rendered, options)?;
+        let generator = self.format.generator(&rendered, &self.history, &self.tools, options)?;
         let stable = overflow::stable_length(&rendered.tokens);
         self.session.window.replace(rendered.tokens)?;
         self.session.start(generator, options, stable)

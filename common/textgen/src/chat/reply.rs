@@ -16,6 +16,8 @@ pub struct Reply<'a, B: Backend> {
     run: Run,
     received: Message,
     undo: Undo,
+    /// Whether to take the turn back even though some of the reply was received.
+    pub(super) rejected: bool,
 }
 
 /// How to take back a change to the end of the history.
@@ -36,7 +38,7 @@ impl Undo {
 
 impl<'a, B: Backend> Reply<'a, B> {
     pub(super) fn new(chat: &'a mut Chat<B>, run: Run, undo: Undo) -> Self {
-        Self { chat, run, received: Message::assistant(""), undo }
+        Self { chat, run, received: Message::assistant(""), undo, rejected: false }
     }
 
     /// Generates to the end, and returns the part of the answer that has not been iterated over.
@@ -140,7 +142,7 @@ impl<B: Backend> FusedIterator for Reply<'_, B> {}
 impl<B: Backend> Drop for Reply<'_, B> {
     fn drop(&mut self) {
         let message = std::mem::replace(&mut self.received, Message::assistant(""));
-        if self.run.failed && message == self.received {
+        if self.rejected || (self.run.failed && message == self.received) {
             std::mem::take(&mut self.undo).apply(self.chat);
         } else {
             self.chat.history.push(message);

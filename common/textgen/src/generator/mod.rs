@@ -1,5 +1,7 @@
 //! The logic of one generation, apart from whatever evaluates the model.
 
+#[cfg(feature = "grammar")]
+mod calls;
 mod reasoning;
 mod report;
 mod text;
@@ -14,6 +16,8 @@ pub use report::{Completion, Event, Finish, LogProbability, Usage};
 pub(crate) use text::Detokenizer;
 use text::Scanner;
 
+#[cfg(feature = "grammar")]
+use crate::grammar::{CallPlan, Constraint};
 use crate::sampling::SamplerState;
 use crate::{Error, GenerateOptions, Result, SamplerChain, TextModel, Token, Vocabulary};
 
@@ -28,6 +32,8 @@ pub(crate) struct ReplyShape {
     pub spelled: Vec<Token>,
     /// Whether the prompt ends in a label such as `Assistant:`, which a space follows.
     pub follows_label: bool,
+    #[cfg(feature = "grammar")]
+    pub calls: Option<CallPlan>,
 }
 
 /// Where an unfinished generation stood, so that it can be taken up again.
@@ -57,6 +63,10 @@ pub struct Generator {
     detokenizer: Detokenizer,
     splitter: Splitter,
     stops: Scanner,
+    #[cfg(feature = "grammar")]
+    constraint: Option<Constraint>,
+    #[cfg(feature = "grammar")]
+    calls: Option<calls::CallReader>,
     /// Bytes of text to leave out, because the caller had them before a resume.
     already_delivered: usize,
     events: VecDeque<Event>,
@@ -107,14 +117,25 @@ impl Generator {
         model: &TextModel,
         prompt: Vec<Token>,
         options: &GenerateOptions,
-        shape: ReplyShape,
+        #[cfg_attr(not(feature = "grammar"), allow(unused_mut))] mut shape: ReplyShape,
     ) -> Result<Self> {
         if options.stops.iter().any(String::is_empty) {
             return Err(Error::InvalidArgument("a stop string must not be empty".into()));
         }
         let mut detokenizer = Detokenizer::after(&prompt, model.vocabulary());
         detokenizer.drops_space |= shape.follows_label;
+        #[cfg(feature = "grammar")]
+        if options.grammar.is_some() {
+            // The output must be just what the grammar matched.
+            detokenizer = Detokenizer::default();
+            shape.stops.clear();
+            shape.reasoning.take_if(|tags| !tags.expected && !tags.opened);
+        }
         Ok(Self {
+            #[cfg(feature = "grammar")]
+            constraint: Constraint::new(model, options.grammar.as_ref(), &shape)?,
+            #[cfg(feature = "grammar")]
+            calls: shape.calls.as_ref().map(calls::CallReader::new),
             vocabulary: model.vocabulary.clone(),
             sampler: SamplerChain::for_model(options, model)?,
             prompt_length: prompt.len(),
@@ -167,7 +188,14 @@ impl Generator {
         if self.finish.is_some() {
             return Ok(());
         }
-        let token = self.sampler.choose(logits, &self.sequence, None)?;
+        #[cfg(feature = "grammar")]
+        let allowed = match self.constraint.as_mut().map(Constraint::allowed).transpose()? {
+            Some(None) => return self.end(Finish::End),
+            allowed => allowed.flatten(),
+        };
+        #[cfg(not(feature = "grammar"))]
+        let allowed = None;
+        let token = self.sampler.choose(logits, &self.sequence, allowed)?;
         let length = self.sequence.len();
         self.accept(token)?;
         if let Some(alternatives) = self.alternatives.filter(|_| self.sequence.len() > length) {
@@ -177,17 +205,29 @@ impl Generator {
     }
 
     /// Ends it for a reason of the caller's, and releases the text that was held back.
-    pub fn end(&mut self, finish: Finish) {
+    ///
+    /// # Errors
+    /// [`Error::InvalidOutput`] when that cuts a tool call short.
+    pub fn end(&mut self, finish: Finish) -> Result<()> {
         if self.finish.is_none() {
             let (mut reasoning, mut answer) = (String::new(), String::new());
             self.splitter.flush(&mut reasoning, &mut answer);
             self.emit(reasoning, &answer);
+        }
+        #[cfg(feature = "grammar")]
+        if let Some(reader) = self.calls.take().filter(|_| self.finish.is_none()) {
+            let (held, calls) = reader.finish(&finish)?;
+            self.emit(String::new(), &held);
+            let held = self.stops.flush();
+            self.emit_answer(held);
+            self.events.extend(calls.into_iter().map(Event::ToolCall));
         }
         if self.finish.is_none() {
             let held = self.stops.flush();
             self.emit_answer(held);
             self.finish = Some(finish);
         }
+        Ok(())
     }
 
     /// Gathers the events that are waiting, and the rest of the result. `None` until it finishes.
@@ -216,8 +256,18 @@ impl Generator {
 
     /// Does what needs no logits.
     fn settle(&mut self) -> Result<()> {
+        // A forced token has no logits of its own, and so no log-probability.
+        #[cfg(feature = "grammar")]
+        if let Some(constraint) = self.constraint.as_mut()
+            && self.finish.is_none()
+            && self.alternatives.is_none()
+        {
+            let forced = constraint.forced();
+            let room = self.max_tokens.saturating_sub(self.generated().len());
+            forced.into_iter().take(room).try_for_each(|token| self.accept(token))?;
+        }
         if self.generated().len() >= self.max_tokens {
-            self.end(Finish::TokenLimit);
+            self.end(Finish::TokenLimit)?;
         }
         Ok(())
     }
@@ -227,12 +277,15 @@ impl Generator {
             return Ok(());
         }
         if self.vocabulary.is_end(token) || self.shape.end == Some(token) {
-            if self.ends_to_ignore == 0 {
-                self.end(Finish::End);
-                return Ok(());
+            if self.ends_to_ignore == 0 || self.is_constrained() {
+                return self.end(Finish::End);
             }
             self.ends_to_ignore -= 1;
         }
+        #[cfg(feature = "grammar")]
+        let is_complete = self.constraint.as_mut().map_or(Ok(false), |c| c.accept(token))?;
+        #[cfg(not(feature = "grammar"))]
+        let is_complete = false;
         self.sampler.accept(token);
         self.sequence.push(token);
         let (mut text, mut reasoning, mut answer) = (String::new(), String::new(), String::new());
@@ -242,13 +295,24 @@ impl Generator {
         }
         self.splitter.push(&text, &mut reasoning, &mut answer);
         self.emit(reasoning, &answer);
-        Ok(())
+        if is_complete { self.end(Finish::End) } else { Ok(()) }
+    }
+
+    fn is_constrained(&self) -> bool {
+        #[cfg(feature = "grammar")]
+        return self.constraint.is_some();
+        #[cfg(not(feature = "grammar"))]
+        false
     }
 
     fn emit(&mut self, reasoning: String, answer: &str) {
         if !reasoning.is_empty() {
             self.events.push_back(Event::Reasoning(reasoning));
         }
+        #[cfg(feature = "grammar")]
+        let outside_calls = self.calls.as_mut().map(|reader| reader.push(answer));
+        #[cfg(feature = "grammar")]
+        let answer = outside_calls.as_deref().unwrap_or(answer);
         let (clear, found) = self.stops.push(answer);
         self.emit_answer(clear);
         self.finish = found.map(|found| match self.shape.stops.contains(&found.needle) {

@@ -4,12 +4,14 @@ use super::text::Scanner;
 
 /// How a model marks its reasoning.
 #[derive(Clone, Copy, Debug)]
-#[cfg_attr(not(feature = "chat"), allow(dead_code))]
+#[cfg_attr(not(feature = "grammar"), allow(dead_code))]
 pub(crate) struct ReasoningTags {
     pub open: &'static str,
     pub close: &'static str,
     /// Whether the prompt has already written `open`.
     pub opened: bool,
+    /// Whether the model is known to use them. If not, a grammar leaves no room for reasoning.
+    pub expected: bool,
 }
 
 /// Reasoning counts only at the start of a reply. The whitespace around it is dropped.

@@ -3,9 +3,11 @@
 use crate::{Token, TokenKind, Utf8Decoder, Vocabulary};
 
 /// Turns tokens into whole characters. Control tokens give none.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Detokenizer {
     decoder: Utf8Decoder,
+    /// Whether the tokenizer adds a space to text that follows a marker.
+    prefixes_space: bool,
     /// Whether a leading space on the next piece is the tokenizer's own, and no part of the text.
     pub drops_space: bool,
 }
@@ -14,7 +16,8 @@ impl Detokenizer {
     /// One that carries on from `tokens`, which may end inside a character.
     pub fn after(tokens: &[Token], vocabulary: &dyn Vocabulary) -> Self {
         let drops_space = vocabulary.adds_space_prefix();
-        let mut this = Self { decoder: Utf8Decoder::default(), drops_space };
+        let mut this =
+            Self { decoder: Utf8Decoder::default(), prefixes_space: drops_space, drops_space };
         for &token in &tokens[tokens.len().saturating_sub(4)..] {
             this.push(token, vocabulary, &mut String::new());
         }
@@ -30,7 +33,7 @@ impl Detokenizer {
             }
             _ => self.decoder.push(piece, text),
         }
-        self.drops_space = kind != TokenKind::Text && vocabulary.adds_space_prefix();
+        self.drops_space = kind != TokenKind::Text && self.prefixes_space;
     }
 }
 

@@ -53,8 +53,7 @@ impl Run {
     fn advance<B: Backend>(&mut self, session: &mut Session<B>) -> Result<()> {
         let window = &mut session.window;
         if window.overflows() {
-            self.generator.end(Finish::WindowFull);
-            return Ok(());
+            return self.generator.end(Finish::WindowFull);
         }
         // A token is evaluated only when the next is wanted, so its text is not kept waiting.
         window.evaluate_to(window.tokens.len(), false)?;

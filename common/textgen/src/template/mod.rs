@@ -16,16 +16,6 @@ use shadow::Pass;
 
 use crate::{Backend, Error, Message, Prompt, Result, Tool};
 
-const CHATML: &str = "\
-    {% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}\
-    <|im_start|>assistant{{ '\n' }}";
-
-/// A blank line ends a turn, so a message must not hold one.
-const PLAIN: &str = "\
-    {% for m in messages %}\
-    {{ m.role | capitalize }}: {{ m.content.strip().splitlines() | select | join('\n') }}\n\n\
-    {% endfor %}Assistant:";
-
 /// A model's way of writing a conversation as text, in Jinja, rendered as transformers renders it.
 ///
 /// ```
@@ -102,16 +92,17 @@ impl ChatTemplate {
         Ok(this)
     }
 
-    /// ChatML, which wraps each message in `<|im_start|>` and `<|im_end|>`.
+    /// ChatML, which wraps each message in `<|im_start|>` and `<|im_end|>`, with tools in the
+    /// Hermes format.
     pub fn chatml() -> Self {
-        Self::built_in(CHATML)
+        Self::built_in(include_str!("chatml.jinja"))
     }
 
     /// The plain text of RWKV's World models: `User: …` and `Assistant: …`, parted by blank lines.
     ///
     /// A reply ends at a blank line, and those within a message are removed.
     pub fn plain() -> Self {
-        Self::built_in(PLAIN).stop("\n\n")
+        Self::built_in(include_str!("plain.jinja")).stop("\n\n")
     }
 
     fn built_in(jinja: &str) -> Self {

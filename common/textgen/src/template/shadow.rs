@@ -10,17 +10,18 @@ use std::ops::Range;
 
 const OFFSET: u32 = 0x4_0000;
 
-/// Stands in for the few characters that are too high to have a shadow of their own.
-const STAND_IN: u32 = 0x3_fffd;
-
 /// These spell no marker. They keep no shadow, so trimming and escaping need no help.
 fn is_neutral(c: char) -> bool {
     c.is_whitespace() || c.is_control() || matches!(c, '"' | '\'' | '\\')
 }
 
-pub(super) fn hide_char(c: char) -> char {
-    let code = if (c as u32) < OFFSET { c as u32 } else { STAND_IN };
-    char::from_u32(code + OFFSET).filter(|_| !is_neutral(c)).unwrap_or(c)
+/// These have no shadow either, and always count as users' text.
+fn is_high(c: char) -> bool {
+    c as u32 >= OFFSET
+}
+
+fn hide_char(c: char) -> char {
+    char::from_u32(c as u32 + OFFSET).filter(|_| !is_neutral(c) && !is_high(c)).unwrap_or(c)
 }
 
 fn is_shadow(c: char) -> bool {
@@ -86,7 +87,7 @@ pub(super) fn user_spans(text: &str, shadow: &str) -> Option<Vec<Range<usize>>> 
     let (mut shadows, mut open) = (shadow.chars(), false);
     for (start, c) in text.char_indices() {
         let twin = shadows.next()?;
-        if is_shadow(twin) && twin == hide_char(c) {
+        if is_high(twin) && twin == hide_char(c) {
             let end = start + c.len_utf8();
             match spans.last_mut().filter(|_| open) {
                 Some(span) => span.end = end,
