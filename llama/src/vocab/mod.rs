@@ -12,7 +12,7 @@ use std::sync::Arc;
 pub use decoder::Decoder;
 pub(crate) use table::Attributes;
 use table::Table;
-use textgen::{Markers, Placement, TokenKind, Vocabulary};
+use textgen::{Markers, Placement, TokenKind, Vocabulary, VocabularyCache};
 pub(crate) use tokenizer::Family;
 use tokenizer::Tokenizer;
 
@@ -35,6 +35,7 @@ struct Shared {
     size: usize,
     special: SpecialTokens,
     tokenizer: Option<Tokenizer>,
+    cache: VocabularyCache,
 }
 
 /// The tokens that have a role of their own.
@@ -108,7 +109,7 @@ impl Vocab {
         let (size, special) = (raw.size(), raw.special_tokens());
         let tokenizer =
             raw.family().map(|family| Tokenizer::new(raw, family, metadata)).transpose()?;
-        Ok(Self(Arc::new(Shared { size, special, tokenizer })))
+        Ok(Self(Arc::new(Shared { size, special, tokenizer, cache: VocabularyCache::default() })))
     }
 
     /// The number of tokens.
@@ -275,6 +276,10 @@ impl Vocabulary for Vocab {
         placement: Placement,
     ) -> Result<Vec<Token>> {
         self.tokenizer()?.tokenize(text, markers, placement)
+    }
+
+    fn cache(&self) -> Option<&VocabularyCache> {
+        Some(&self.0.cache)
     }
 }
 
