@@ -9,6 +9,7 @@
 #include "llama-memory-hybrid.h"
 #include "llama-model.h"
 
+#include <algorithm>
 #include <set>
 
 const ggml_tensor * lmrs_extra_tensor(const llama_model * model, const char * name) {
@@ -71,9 +72,13 @@ bool lmrs_extra_keys_rotate(const llama_model * model) {
     }
 }
 
+// A plain cache has one part, or one for full and one for sliding-window layers.
+static std::set<const llama_kv_cache *> parts_of(const llama_context * context) {
+    return { cache_of(context->get_memory(), false), cache_of(context->get_memory(), true) };
+}
+
 void lmrs_extra_divide(llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor) {
-    const llama_memory_t memory = context->get_memory();
-    for (const llama_kv_cache * cache : std::set{ cache_of(memory, false), cache_of(memory, true) }) {
+    for (const llama_kv_cache * cache : parts_of(context)) {
         auto & cells = const_cast<llama_kv_cells &>(cache->get_cells(sequence));
         for (uint32_t cell = 0; cell < cells.size(); cell++) {
             if (cells.seq_has(cell, sequence) && cells.pos_in(cell, start, end)) {
@@ -84,6 +89,14 @@ void lmrs_extra_divide(llama_context * context, llama_seq_id sequence, llama_pos
 }
 
 void lmrs_extra_apply_shift(llama_context * context) {
+    // llama.cpp aborts on a part that has no layer to rotate.
+    const auto rotates = [&](uint32_t layer) { return context->get_model().hparams.has_rope(layer); };
+    for (const llama_kv_cache * cache : parts_of(context)) {
+        const auto layers = cache->get_layer_ids();
+        if (std::none_of(layers.begin(), layers.end(), rotates)) {
+            const_cast<llama_kv_cells &>(cache->get_cells(0)).reset_shift();
+        }
+    }
     context->memory_update(false);
 }
 

@@ -35,7 +35,7 @@ bool lmrs_extra_keys_rotate(const struct llama_model * model);
 // llama_memory_seq_div for a plain cache. That one rotates the keys the wrong way.
 void lmrs_extra_divide(struct llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor);
 
-// Rotates shifted keys now. llama.cpp otherwise waits for the next decode, and saves stale keys.
+// Rotates a plain cache's shifted keys now. llama.cpp waits for the next decode, and saves stale keys.
 void lmrs_extra_apply_shift(struct llama_context * context);
 
 // Replaces `cb_eval`, so that a context pays for a callback only while it needs one.

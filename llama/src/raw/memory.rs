@@ -93,7 +93,7 @@ impl Context {
     pub(super) fn apply_shift(&mut self) -> Result<()> {
         if std::mem::take(&mut self.shift_pending) {
             let _reading = self.model.reading();
-            // SAFETY: the context is alive.
+            // SAFETY: only a plain cache can have been shifted.
             attempt(|| unsafe { sys::try_extra_apply_shift(self.as_ptr()) })?;
         }
         Ok(())

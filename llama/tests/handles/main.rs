@@ -1,4 +1,13 @@
 //! The low-level API on tiny random models: right results, and errors in place of crashes.
 
+mod allocation;
+mod attention;
 mod decoding;
+mod embedding;
+mod kv_cache;
+mod loading;
+mod random_calls;
+mod state;
+mod steering;
 mod support;
+mod vocab;

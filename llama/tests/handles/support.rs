@@ -48,9 +48,14 @@ pub fn context(model: &Model) -> Context {
     Context::new(model, options()).unwrap()
 }
 
+/// Arbitrary tokens. A fixture holds some, so they come from no library's generator.
 pub fn tokens(seed: u64, count: usize) -> Vec<Token> {
-    let mut random = fastrand::Rng::with_seed(seed);
-    (0..count).map(|_| Token(random.u32(..256))).collect()
+    let step = |x: &u64| Some(x.wrapping_mul(6364136223846793005).wrapping_add(1));
+    std::iter::successors(Some(seed), step)
+        .skip(2)
+        .take(count)
+        .map(|x| Token((x >> 56) as u32))
+        .collect()
 }
 
 #[track_caller]
