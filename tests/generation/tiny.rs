@@ -195,7 +195,7 @@ fn a_saved_session_continues_in_another_process() {
     let texts = kinds.map(|kind| {
         let mut session = start(kind);
         session.append("Go: ").unwrap();
-        assert_eq!(session.generate(&options).unwrap().take(260).count(), 260);
+        assert_eq!(session.generate(&options.clone().seed(1)).unwrap().take(260).count(), 260);
         session.save().unwrap().save(folder.path().join(format!("{kind:?}"))).unwrap();
         session.resume(&options).unwrap().text().unwrap();
         session.text()

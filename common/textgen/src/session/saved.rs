@@ -67,6 +67,11 @@ impl<B: Backend> Session<B> {
     pub fn save(&mut self) -> Result<State> {
         let window = &mut self.window;
         let mut state = window.backend.save_state()?;
+        if !window.scrolled.is_empty() {
+            // A cut leaves gaps in the cache that restoring closes, and the order of the cells
+            // changes how sums round. Closing them here too makes both continue alike.
+            window.backend.restore_state(&state)?;
+        }
         let saved = Saved {
             version: VERSION,
             tokens: window.tokens.iter().map(|token| token.0).collect(),
