@@ -7,7 +7,7 @@ use super::python::invalid;
 use super::shadow::{Pass, hide};
 
 const MAX_DEPTH: usize = 200;
-const MAX_INDENT: usize = 64;
+pub(super) const MAX_INDENT: usize = 64;
 
 struct Writer {
     pass: Pass,

@@ -1,5 +1,6 @@
 //! Jinja chat templates.
 
+mod filters;
 mod json;
 mod python;
 mod shadow;

@@ -6,7 +6,7 @@ use minijinja::{AutoEscape, Environment, Error, ErrorKind, State, Value};
 use minijinja_contrib::pycompat::unknown_method_callback;
 
 use super::shadow::Pass;
-use super::{json, source};
+use super::{filters, source};
 
 pub(super) const NAME: &str = "template";
 
@@ -27,21 +27,13 @@ pub(super) fn environment(jinja: &str, pass: Pass) -> Result<Environment<'static
         method(pass, state, value, name, args)
     });
     env.add_function("raise_exception", |reason: String| Err::<Value, _>(invalid(reason)));
-    env.add_filter("tojson", move |value: &Value, ascii: Option<Value>, options: Kwargs| {
-        json::tojson(pass, value, ascii, &options)
-    });
+    filters::add(&mut env, pass);
     for name in ["trim", "replace", "upper", "lower", "title", "capitalize"] {
         env.add_filter(name, move |state: &mut State, value: &Value, args: Rest<Value>| {
             let text = |value: &Value| Value::from(value.to_string());
             let args = args.iter().enumerate();
             let args: Vec<_> = args.map(|(i, a)| if i < 2 { text(a) } else { a.clone() }).collect();
             method(pass, state, &text(value), if name == "trim" { "strip" } else { name }, &args)
-        });
-    }
-    for name in ["length", "count"] {
-        env.add_filter(name, |value: &Value| match value.is_undefined() {
-            true => Ok(0),
-            false => minijinja::filters::length(value),
         });
     }
     env.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());

@@ -7,7 +7,8 @@ pub(super) const REVEAL: &str = "__reveal";
 
 /// Normalises line ends as Jinja2 does, and replaces transformers' `generation` blocks, which only
 /// mark text for training. For the shadow pass it also sends the operands of `==`, `!=` and `in`
-/// through [`REVEAL`], since operators cannot be overridden.
+/// through [`REVEAL`], since operators cannot be overridden. For the same reason it escapes
+/// the other terms of a sum that has a `|safe` one, as Jinja2's `+` does.
 pub(super) fn prepare(source: &str, pass: Pass) -> String {
     let source = source.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
     let (mut rest, mut output, mut raw) = (source.as_str(), String::new(), false);
@@ -58,6 +59,29 @@ fn lexeme(text: &str) -> &str {
     &text[..length]
 }
 
+/// What is being read within one pair of brackets.
+#[derive(Default)]
+struct Level {
+    /// Whether it is the right operand of a comparison.
+    is_compared: bool,
+    /// Where in the output each term of a sum has ended.
+    term_ends: Vec<usize>,
+    has_safe_term: bool,
+}
+
+impl Level {
+    fn end_operand(&mut self, is_compared: bool, pass: Pass, output: &mut String) {
+        let ended = std::mem::replace(self, Self { is_compared, ..Self::default() });
+        if ended.has_safe_term && !ended.term_ends.is_empty() {
+            output.push_str("|e ");
+            ended.term_ends.iter().rev().for_each(|&end| output.insert_str(end, "|e "));
+        }
+        if pass == Pass::Shadow && (is_compared || ended.is_compared) {
+            output.extend(["|", REVEAL, " "]);
+        }
+    }
+}
+
 /// Copies the inside of a tag to `output`, and returns the text from its closing delimiter on.
 fn rewrite_tag<'a>(
     mut rest: &'a str,
@@ -67,8 +91,7 @@ fn rewrite_tag<'a>(
 ) -> &'a str {
     let closer = if keyword.is_some() { "%}" } else { "}}" };
     let mut awaits_loop_in = keyword == Some("for");
-    // For the current bracket and those around it: whether a right operand is being read.
-    let (mut in_operand, mut outer) = (false, Vec::new());
+    let (mut level, mut outer) = (Level::default(), Vec::new());
     let (mut previous, mut before_previous) = ("", "");
     loop {
         let trimmed = rest.trim_start();
@@ -87,16 +110,19 @@ fn rewrite_tag<'a>(
         let ends_operand = ends
             || matches!(token, "," | ":" | ")" | "]" | "}" | "<" | ">")
             || (!is_name && matches!(token, "and" | "or" | "if" | "else" | "recursive"));
-        if pass == Pass::Shadow && (compares || (in_operand && ends_operand)) {
-            output.extend(["|", REVEAL, " "]);
+        if compares || ends_operand {
+            level.end_operand(compares, pass, output);
         }
         if ends {
             return rest;
         }
-        in_operand = compares || (in_operand && !ends_operand);
+
         match token {
-            "(" | "[" | "{" => outer.push(std::mem::take(&mut in_operand)),
-            ")" | "]" | "}" => in_operand = outer.pop().unwrap_or(false),
+            "(" | "[" | "{" => outer.push(std::mem::take(&mut level)),
+            ")" | "]" | "}" => level = outer.pop().unwrap_or_default(),
+            // After `{{`, a plus sign controls whitespace.
+            "+" if !previous.is_empty() => level.term_ends.push(output.len()),
+            "safe" => level.has_safe_term |= previous == "|",
             _ => {}
         }
         output.push_str(space);

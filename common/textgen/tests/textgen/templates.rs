@@ -142,6 +142,9 @@ fn python_habits_carry_over() {
             "{{ tools is iterable }}{{ c is sequence }}{{ missing | length }}{{ none }}",
             "FalseTrue0None",
         ),
+        (r"{{ 'a\n\nb\n' | indent(2, first=true) }}", "  a\n\n  b\n"),
+        (r#"{{+ '<' + '<' | safe + '"' if c else '' }}{{ "'/" | e }}"#, "&lt;<&#34;&#39;/"),
+        ("{{ {'B': 1, 'a': 2} | dictsort }}", "[('a', 2), ('B', 1)]"),
         ("{{ strftime_now('%Y') | int > 2024 }}", "True"),
     ] {
         assert_eq!(render(jinja, "x").unwrap().as_str(), text, "{jinja}");
