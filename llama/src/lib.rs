@@ -13,7 +13,6 @@ mod progress;
 mod quantize;
 #[allow(unsafe_code)]
 mod raw;
-mod threads;
 mod vocab;
 
 pub use adapter::Adapter;
@@ -24,6 +23,7 @@ pub use context::{
 pub use control_vector::ControlVector;
 pub use device::{Device, DeviceKind, cpu_level, devices};
 pub use embed::{EmbedOptions, Embedder, Pooling, Ranked, Reranker};
+use engine_support::{reserve, threads};
 pub use model::{MetadataValue, Model, ModelOptions, Split};
 pub use ndarray;
 pub use progress::{LoadProgress, LoadStage};
@@ -38,10 +38,3 @@ pub type Chat = textgen::Chat<Context>;
 
 /// A text that a model continues. See [`textgen::Session`] for its methods.
 pub type Session = textgen::Session<Context>;
-
-/// An empty vector with room for `length` items, or an error where `Vec` would abort.
-fn reserve<T>(length: usize) -> Result<Vec<T>> {
-    let mut items = Vec::new();
-    items.try_reserve_exact(length).map_err(|error| Error::Engine(error.to_string()))?;
-    Ok(items)
-}

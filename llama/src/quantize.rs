@@ -2,6 +2,8 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use engine_support::model_file::check_distinct;
+
 use crate::model::files::GgufFile;
 use crate::{Error, Result, raw, threads};
 
@@ -136,14 +138,7 @@ pub fn quantize(
     let (output, options) = (output.as_ref(), options.into());
     let threads = threads::checked(options.threads.unwrap_or_else(threads::default))?;
     let parts = GgufFile::open_with_siblings(input.as_ref())?;
-    if let Ok(target) = output.canonicalize()
-        && parts.iter().any(|part| part.path.canonicalize().is_ok_and(|source| source == target))
-    {
-        return Err(Error::InvalidArgument(format!(
-            "{} is the input; quantise to another path",
-            output.display()
-        )));
-    }
+    parts.iter().try_for_each(|part| check_distinct(&part.path, output))?;
     textgen::file::replace(output, |temporary| {
         raw::quantize(&parts[0].path, temporary, options.quantization, threads, options.requantize)
     })

@@ -5,7 +5,6 @@ mod attention;
 mod context;
 mod device;
 mod gguf;
-mod log;
 mod memory;
 mod model;
 mod quantize;
@@ -13,11 +12,11 @@ mod tensor;
 mod threadpool;
 mod vocab;
 
-use std::ffi::{CStr, CString, c_char};
 use std::path::Path;
 use std::sync::Once;
 
-use llama_sys::{self as sys, ggml};
+use engine_support::{c_path, log, text};
+use llama_sys as sys;
 
 pub use adapter::Adapter;
 pub use context::{Context, Input, Outcome, Readout, Signal};
@@ -31,12 +30,14 @@ use crate::{Error, Result};
 
 /// Starts the engine, once, and returns the name of the CPU level in use.
 pub fn init() -> Result<&'static str> {
-    static LOG: Once = Once::new();
     static BACKEND: Once = Once::new();
-    LOG.call_once(log::install);
-    let level = ggml::cpu::init().map_err(|reason| Error::Unsupported(reason.to_owned()))?;
-    // SAFETY: runs once. A back end is registered, so it searches for no libraries.
-    BACKEND.call_once(|| unsafe { sys::llama_backend_init() });
+    let level = engine_support::init()?;
+    // SAFETY: runs once, with a callback that is valid forever and on any thread. A back end is
+    // registered, so it searches for no libraries.
+    BACKEND.call_once(|| unsafe {
+        sys::llama_log_set(Some(log::receive), std::ptr::null_mut());
+        sys::llama_backend_init();
+    });
     Ok(level)
 }
 
@@ -52,8 +53,7 @@ fn attempt(call: impl FnOnce() -> bool) -> Result<()> {
     if call() {
         return Ok(());
     }
-    // SAFETY: the barrier returns its thread's own terminated buffer.
-    Err(Error::Engine(unsafe { text(ggml::last_exception()) }))
+    Err(Error::Engine(engine_support::last_exception()))
 }
 
 /// Runs a `try_` function, which writes its result through the pointer.
@@ -74,19 +74,4 @@ fn blame(path: &Path) -> impl Fn(Error) -> Error + '_ {
         Error::Engine(reason) => Error::InvalidModel { path: path.to_owned(), reason },
         other => other,
     }
-}
-
-fn c_path(path: &Path) -> Result<CString> {
-    CString::new(path.as_os_str().as_encoded_bytes())
-        .map_err(|_| Error::InvalidArgument(format!("the path {path:?} contains a NUL byte")))
-}
-
-/// # Safety
-/// `pointer` is null or a terminated string.
-unsafe fn text(pointer: *const c_char) -> String {
-    if pointer.is_null() {
-        return String::new();
-    }
-    // SAFETY: the caller's promise.
-    unsafe { CStr::from_ptr(pointer) }.to_string_lossy().into_owned()
 }

@@ -7,6 +7,10 @@ use crate::{Error, Result};
 /// ggml's own limit.
 const MOST: usize = 512;
 
+/// Returns a count that ggml accepts.
+///
+/// # Errors
+/// [`Error::InvalidArgument`] for any other.
 pub fn checked(threads: usize) -> Result<usize> {
     if (1..=MOST).contains(&threads) {
         return Ok(threads);

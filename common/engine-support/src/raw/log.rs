@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::ffi::{c_char, c_void};
 use std::panic::catch_unwind;
 
-use llama_sys::{self as sys, ggml};
+use ggml_sys as ggml;
 
 #[derive(Default)]
 struct Log {
@@ -18,11 +18,7 @@ thread_local! {
     static LOG: RefCell<Log> = RefCell::default();
 }
 
-pub fn install() {
-    // SAFETY: `receive` is valid forever and on any thread; the engine is not yet in use.
-    unsafe { sys::llama_log_set(Some(receive), std::ptr::null_mut()) }
-}
-
+/// Starts a call: errors that this thread logged earlier no longer count.
 pub fn forget_error() {
     let _ = LOG.try_with(|log| log.borrow_mut().first_error = None);
 }
@@ -38,8 +34,12 @@ pub fn take_error() -> String {
     }
 }
 
-unsafe extern "C" fn receive(level: ggml::ggml_log_level, text: *const c_char, _: *mut c_void) {
-    // SAFETY: the engine passes a terminated string.
+/// The callback for ggml and libllama.
+///
+/// # Safety
+/// `text` is null or a terminated string.
+pub unsafe extern "C" fn receive(level: ggml::ggml_log_level, text: *const c_char, _: *mut c_void) {
+    // SAFETY: the caller's promise.
     let text = unsafe { super::text(text) };
     // A subscriber's panic has been reported by the panic hook, and must not unwind into C++.
     let _ = catch_unwind(|| {
