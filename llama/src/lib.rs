@@ -8,6 +8,10 @@ mod context;
 mod control_vector;
 mod device;
 mod embed;
+#[cfg(feature = "hub")]
+pub mod hub;
+#[cfg(feature = "import")]
+mod import;
 mod model;
 mod progress;
 mod quantize;

@@ -3383,4 +3383,52 @@ unsafe extern "C" {
         path: *const ::core::ffi::c_char,
         params: gguf_init_params,
     ) -> bool;
+    #[link_name = "lmrs_try_gguf_init_empty"]
+    pub fn try_gguf_init_empty(result: *mut *mut gguf_context, unused: ::core::ffi::c_int) -> bool;
+    #[link_name = "lmrs_try_gguf_set_val_u32"]
+    pub fn try_gguf_set_val_u32(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        value: u32,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_set_val_f32"]
+    pub fn try_gguf_set_val_f32(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        value: f32,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_set_val_bool"]
+    pub fn try_gguf_set_val_bool(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        value: bool,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_set_val_str"]
+    pub fn try_gguf_set_val_str(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        value: *const ::core::ffi::c_char,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_set_arr_data"]
+    pub fn try_gguf_set_arr_data(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        kind: gguf_type,
+        data: *const ::core::ffi::c_void,
+        n: usize,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_set_arr_str"]
+    pub fn try_gguf_set_arr_str(
+        ctx: *mut gguf_context,
+        key: *const ::core::ffi::c_char,
+        data: *mut *const ::core::ffi::c_char,
+        n: usize,
+    ) -> bool;
+    #[link_name = "lmrs_try_gguf_add_tensor"]
+    pub fn try_gguf_add_tensor(ctx: *mut gguf_context, tensor: *const ggml_tensor) -> bool;
+    #[link_name = "lmrs_try_gguf_get_meta_size"]
+    pub fn try_gguf_get_meta_size(result: *mut usize, ctx: *const gguf_context) -> bool;
+    #[link_name = "lmrs_try_gguf_get_meta_data"]
+    pub fn try_gguf_get_meta_data(ctx: *const gguf_context, data: *mut ::core::ffi::c_void)
+    -> bool;
 }

@@ -71,6 +71,9 @@ pub(crate) struct LayerShape {
 impl Model {
     /// Loads a GGUF file. For a split model, name any one part.
     ///
+    /// With the `import` feature, a folder that holds a safetensors checkpoint loads too: it is
+    /// converted once, to a cached GGUF.
+    ///
     /// # Errors
     /// [`Error::InvalidModel`] says what the file is instead; [`Error::File`] when it cannot be read.
     #[doc(alias = "llama_model_load_from_file")]
@@ -83,7 +86,38 @@ impl Model {
     /// # Errors
     /// As `load`; also [`Error::InvalidArgument`] and [`Error::LoadCancelled`].
     pub fn load_with(path: impl AsRef<Path>, options: ModelOptions) -> Result<Self> {
+        #[cfg(feature = "import")]
+        if path.as_ref().is_dir() {
+            return Self::load_with(crate::import::folder(path.as_ref(), &options)?, options);
+        }
         Self::from_files(GgufFile::open_with_siblings(path.as_ref())?, &options)
+    }
+
+    /// Loads a model from the Hugging Face hub. Once it is cached, the network is not used.
+    ///
+    /// The name is `owner/model`, a repository of GGUF files or a safetensors checkpoint. Add
+    /// `@revision` for a branch, tag or commit, then `:Q4_K_M` for a type or `:name.gguf` for a
+    /// file. It blocks, but may be called inside an async runtime.
+    ///
+    /// ```no_run
+    /// let model = llama::Model::from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")?;
+    /// # Ok::<(), llama::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    /// As [`hub::fetch`](crate::hub::fetch) and [`load`](Self::load).
+    #[cfg(feature = "hub")]
+    pub fn from_hub(name: &str) -> Result<Self> {
+        Self::from_hub_with(name, ModelOptions::default())
+    }
+
+    /// [`from_hub`](Self::from_hub), with options.
+    ///
+    /// # Errors
+    /// As `from_hub` and [`load_with`](Self::load_with).
+    #[cfg(feature = "hub")]
+    pub fn from_hub_with(name: &str, options: ModelOptions) -> Result<Self> {
+        Self::load_with(crate::hub::fetch(name, &options)?, options)
     }
 
     /// Loads a split model whose parts, given in order, may have any names.

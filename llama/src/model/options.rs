@@ -21,6 +21,12 @@ pub struct ModelOptions {
     pub(crate) check_tensors: bool,
     pub(crate) metadata: BTreeMap<String, MetadataValue>,
     pub(crate) progress: Reporter,
+    #[cfg(feature = "import")]
+    pub(crate) import_as: crate::Quantization,
+    #[cfg(feature = "import")]
+    pub(crate) cache_dir: Option<std::path::PathBuf>,
+    #[cfg(feature = "hub")]
+    pub(crate) hub: crate::hub::Access,
 }
 
 /// How a model is spread over several GPUs.
@@ -123,6 +129,42 @@ impl ModelOptions {
         callback: impl Fn(LoadProgress) -> ControlFlow<()> + Send + Sync + 'static,
     ) -> Self {
         self.progress = Reporter(Some(Arc::new(callback)));
+        self
+    }
+}
+
+#[cfg(feature = "import")]
+impl ModelOptions {
+    /// The type that a safetensors checkpoint is converted to. The default is `Q8_0`.
+    pub fn import_as(mut self, quantization: crate::Quantization) -> Self {
+        self.import_as = quantization;
+        self
+    }
+
+    /// Keeps downloads and imports under this folder, whatever `HF_HOME` and its like say.
+    pub fn cache_dir(mut self, folder: impl Into<std::path::PathBuf>) -> Self {
+        self.cache_dir = Some(folder.into());
+        self
+    }
+}
+
+#[cfg(feature = "hub")]
+impl ModelOptions {
+    /// The address of a mirror of the hub, in place of `HF_ENDPOINT`.
+    pub fn hub_endpoint(mut self, url: impl Into<String>) -> Self {
+        self.hub.endpoint = Some(url.into());
+        self
+    }
+
+    /// The token for private and gated models, in place of `HF_TOKEN` or a saved login.
+    pub fn hub_token(mut self, token: impl Into<String>) -> Self {
+        self.hub.token = Some(token.into());
+        self
+    }
+
+    /// Uses only what is cached, in place of `HF_HUB_OFFLINE`.
+    pub fn offline(mut self, offline: bool) -> Self {
+        self.hub.offline = Some(offline);
         self
     }
 }

@@ -5,6 +5,8 @@ mod attention;
 mod context;
 mod device;
 mod gguf;
+#[cfg(feature = "import")]
+mod gguf_writer;
 mod memory;
 mod model;
 mod quantize;
@@ -22,6 +24,8 @@ pub use adapter::Adapter;
 pub use context::{Context, Input, Outcome, Readout, Signal};
 pub use device::devices;
 pub use gguf::Header;
+#[cfg(feature = "import")]
+pub use gguf_writer::{Converter, Encoding, HeaderWriter, Setting};
 pub use model::Model;
 pub use quantize::quantize;
 pub use vocab::Vocab;
