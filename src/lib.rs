@@ -1,5 +1,7 @@
 //! What the workspace's examples, tests and benchmarks share.
 
+pub mod bench;
+
 /// The engine's versions and back ends in this build.
 pub const BUILD: &str = concat!(
     "llama.cpp ",

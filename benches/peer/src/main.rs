@@ -1,0 +1,119 @@
+//! Does a benchmark's work once on llama-cpp-2, with its default settings, and prints the rates.
+
+use std::num::NonZeroU32;
+use std::time::Instant;
+
+use llama_cpp_2::context::params::LlamaContextParams;
+use llama_cpp_2::llama_backend::LlamaBackend;
+use llama_cpp_2::llama_batch::LlamaBatch;
+use llama_cpp_2::model::LlamaModel;
+use llama_cpp_2::model::params::LlamaModelParams;
+use llama_cpp_2::token::LlamaToken;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> Result<()> {
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let [command, path, rest @ ..] = &arguments.iter().map(String::as_str).collect::<Vec<_>>()[..]
+    else {
+        return Err("usage: peer COMMAND MODEL ...".into());
+    };
+    let mut backend = LlamaBackend::init()?;
+    backend.void_logs();
+    let model = LlamaModel::load_from_file(&backend, path, &LlamaModelParams::default())?;
+    match (*command, rest) {
+        ("engine", [threads, prompt, steps]) => {
+            engine(&backend, &model, threads.parse()?, prompt.parse()?, steps.parse()?)
+        }
+        ("tokenize", [text]) => tokenize(&model, &std::fs::read(text)?),
+        ("embed", [threads, texts]) => {
+            embed(&backend, &model, threads.parse()?, &std::fs::read_to_string(texts)?)
+        }
+        _ => Err("unknown command".into()),
+    }
+}
+
+fn with_threads(threads: i32) -> LlamaContextParams {
+    LlamaContextParams::default().with_n_threads(threads).with_n_threads_batch(threads)
+}
+
+/// Tokens a second for a prompt, and for decoding after it.
+fn engine(
+    backend: &LlamaBackend,
+    model: &LlamaModel,
+    threads: i32,
+    prompt: i32,
+    steps: i32,
+) -> Result<()> {
+    let params = with_threads(threads).with_n_ctx(NonZeroU32::new(4096.max(prompt + steps) as u32));
+    let mut context = model.new_context(backend, params.with_n_batch(2048.max(prompt as u32)))?;
+    let mut batch = LlamaBatch::new(prompt.max(8) as usize, 1);
+    let mut decode = |positions: std::ops::Range<i32>| -> Result<()> {
+        if positions.start == 0 {
+            context.clear_kv_cache_seq(Some(0), None, None)?;
+        }
+        batch.clear();
+        for position in positions.clone() {
+            batch.add(
+                LlamaToken(100 + position * 7 % 900),
+                position,
+                &[0],
+                position + 1 == positions.end,
+            )?;
+        }
+        context.decode(&mut batch)?;
+        std::hint::black_box(context.get_logits_ith(batch.n_tokens() - 1));
+        Ok(())
+    };
+    decode(0..8)?;
+    let start = Instant::now();
+    decode(0..prompt)?;
+    println!("{}", f64::from(prompt) / start.elapsed().as_secs_f64());
+    let start = Instant::now();
+    (prompt..prompt + steps).try_for_each(|position| decode(position..position + 1))?;
+    println!("{}", f64::from(steps) / start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Megabytes a second.
+fn tokenize(model: &LlamaModel, text: &[u8]) -> Result<()> {
+    let repeats = (200_000 / text.len()).max(1);
+    let start = Instant::now();
+    for _ in 0..repeats {
+        std::hint::black_box(model.vocab().tokenize(text, false, false));
+    }
+    println!("{}", (repeats * text.len()) as f64 / 1e6 / start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Texts a second, packed into batches of the default micro-batch size.
+fn embed(backend: &LlamaBackend, model: &LlamaModel, threads: i32, texts: &str) -> Result<()> {
+    let params =
+        with_threads(threads).with_embeddings(true).with_n_seq_max(64).with_kv_unified(true);
+    let mut context = model.new_context(backend, params)?;
+    let mut batch = LlamaBatch::new(512, 1);
+    let mut run = || -> Result<()> {
+        let tokenize = |text: &str| model.vocab().tokenize(text.as_bytes(), true, false);
+        let mut texts = texts.lines().map(tokenize).peekable();
+        while texts.peek().is_some() {
+            batch.clear();
+            let mut count = 0;
+            while let Some(text) =
+                texts.next_if(|t| count < 64 && batch.n_tokens() as usize + t.len() <= 512)
+            {
+                batch.add_sequence(&text, count, true)?;
+                count += 1;
+            }
+            context.decode(&mut batch)?;
+            for sequence in 0..count {
+                std::hint::black_box(context.embeddings_seq_ith(sequence)?.to_vec());
+            }
+        }
+        Ok(())
+    };
+    run()?;
+    let start = Instant::now();
+    run()?;
+    println!("{}", texts.lines().count() as f64 / start.elapsed().as_secs_f64());
+    Ok(())
+}
