@@ -207,3 +207,12 @@ fn the_engine_prints_nothing() {
     assert!(printed.trim().starts_with("running 3 tests\n...\ntest result: ok."), "{printed}");
     assert_eq!(String::from_utf8(output.stderr).unwrap(), "");
 }
+
+/// `.ci/cpu-levels` sets the variable, to check the choice on emulated CPUs.
+#[test]
+fn the_cpu_level_suits_the_machine() {
+    let level = llama::cpu_level().unwrap();
+    let allowed =
+        std::env::var("EXPECTED_CPU_LEVEL").unwrap_or("v2 avx2 avx512 neon dotprod generic".into());
+    assert!(allowed.split(' ').any(|name| name == level), "{level}");
+}

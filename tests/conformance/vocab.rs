@@ -1,0 +1,90 @@
+use std::ffi::CString;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use llama::{EncodeOptions, Token, Vocab};
+use llama_sys as sys;
+
+use crate::*;
+
+/// Each vocabulary file, with its texts and their tokens.
+fn suites() -> Vec<(PathBuf, Vec<(String, Vec<Token>)>)> {
+    let files = fs::read_dir(folder().join("vocab")).unwrap().map(|entry| entry.unwrap().path());
+    let suite = |path: PathBuf| {
+        let read = |extension| fs::read_to_string(path.with_extension(extension)).unwrap();
+        let (inputs, outputs) = (read("gguf.inp"), read("gguf.out"));
+        let texts: Vec<_> =
+            inputs.split_terminator("\n__ggml_vocab_test__\n").map(String::from).collect();
+        assert_eq!(texts.len(), outputs.lines().count());
+        let ids =
+            |line: &str| line.split_whitespace().map(|id| Token(id.parse().unwrap())).collect();
+        (path, texts.into_iter().zip(outputs.lines().map(ids)).collect())
+    };
+    let suites: Vec<_> =
+        files.filter(|path| path.extension().unwrap() == "gguf").map(suite).collect();
+    assert_eq!(suites.len(), 4);
+    suites
+}
+
+#[test]
+#[ignore = "needs CONFORMANCE_DIR"]
+fn tokens_match_the_reference() {
+    for (path, cases) in suites() {
+        let vocab = Vocab::load(&path).unwrap();
+        for (text, expected) in cases {
+            assert_eq!(vocab.encode(&text).unwrap(), expected, "{path:?} {text:?}");
+            // WordPiece drops letter case and spacing.
+            if !path.to_string_lossy().contains("bert") {
+                assert_eq!(vocab.decode(&expected).unwrap(), text);
+            }
+        }
+    }
+}
+
+/// The engine's tokens for a text in one piece, with markers parsed.
+fn in_one_piece(path: &Path, text: &str) -> Vec<Token> {
+    let name = CString::new(path.as_os_str().as_encoded_bytes()).unwrap();
+    let mut ids = vec![0; text.len() + 1];
+    // SAFETY: `Vocab::load` has started the engine and loaded this file, and the lengths are true.
+    let count = unsafe {
+        let params =
+            sys::llama_model_params { vocab_only: true, ..sys::llama_model_default_params() };
+        let model = sys::llama_model_load_from_file(name.as_ptr(), params);
+        let (vocab, length) = (sys::llama_model_get_vocab(model), text.len() as i32);
+        let count = sys::llama_tokenize(
+            vocab,
+            text.as_ptr().cast(),
+            length,
+            ids.as_mut_ptr(),
+            length + 1,
+            false,
+            true,
+        );
+        sys::llama_model_free(model);
+        count
+    };
+    ids[..count as usize].iter().map(|&id| Token(id as u32)).collect()
+}
+
+#[test]
+#[ignore = "needs CONFORMANCE_DIR"]
+fn cutting_long_text_changes_no_token() {
+    let mut suites = suites();
+    let smol =
+        llama::hub::fetch("HuggingFaceTB/SmolLM2-135M-Instruct", &Default::default()).unwrap();
+    suites.push((smol, suites[0].1.clone()));
+    let mut random = fastrand::Rng::with_seed(1);
+    for (path, cases) in suites {
+        let vocab = Vocab::load(&path).unwrap();
+        let extras =
+            ["<s>", "<|im_end|>", "[SEP]", "<|endoftext|>", "▁", " plain words here", "'s", "\r\n"];
+        let parts: Vec<_> = cases.iter().map(|(text, _)| text.as_str()).chain(extras).collect();
+        let mut pick =
+            |from: &[&str]| (0..4000).map(|_| *random.choice(from).unwrap()).collect::<String>();
+        for text in [pick(&parts), pick(&parts[..parts.len() - extras.len()])] {
+            let tokens =
+                vocab.encode_with(&text, EncodeOptions::default().parse_markers(true)).unwrap();
+            assert!(tokens == in_one_piece(&path, &text), "{path:?}");
+        }
+    }
+}
