@@ -76,7 +76,9 @@ fn compile(root: &Path, native: &Path, arch: Option<&str>, level: &Level) -> Vec
     let mut sources = vendor::files_in(&cpu);
     sources.retain(|file| folders.iter().any(|folder| file.parent() == Some(folder)));
     sources.retain(|file| !file.ends_with("cpu-feats.cpp") && !file.ends_with("ggml-cpu.c"));
-    sources.extend(["cpu_level.cpp", "cpu_threads.c"].map(|file| native.join(file)));
+    sources.extend(
+        ["cpu_kernels.cpp", "cpu_level.cpp", "cpu_threads.c"].map(|file| native.join(file)),
+    );
 
     let mut objects = Vec::new();
     for (language, extension) in [(Language::Cxx, "cpp"), (Language::C, "c")] {

@@ -25,3 +25,8 @@ static inline void relax_or_yield(void) {
 #endif
 
 #include "ggml-cpu.c"
+
+// For cpu_kernels.cpp: upstream's function is static.
+void lmrs_compute_node(struct ggml_compute_params * params, struct ggml_tensor * node) {
+    ggml_compute_forward(params, node);
+}

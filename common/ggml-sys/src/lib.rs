@@ -7,6 +7,8 @@
 //! unwinding, and [`last_exception`] then has the message.
 
 pub mod cpu;
+#[cfg(target_arch = "x86_64")]
+mod plugin;
 
 #[allow(missing_docs, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings {

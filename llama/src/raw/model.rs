@@ -5,6 +5,7 @@ use std::path::Path;
 use std::ptr::{self, NonNull};
 use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
+use llama_sys::ggml::cpu::{Weights, with_weights};
 use llama_sys::{self as sys, ggml};
 
 use super::tensor::Tensor;
@@ -82,10 +83,17 @@ impl Model {
         params.vocab_only = vocab_only;
         params.check_tensors = options.check_tensors;
 
-        // SAFETY: the lists are terminated as llama.h asks. The engine reads them only during the
-        // call, but for `rules`, which the model keeps.
-        let loaded = catch(|out| unsafe {
-            sys::try_llama_model_load_from_splits(out, names.as_mut_ptr(), names.len(), params)
+        let weights = match (options.mmap, options.mlock) {
+            (true, _) => Weights::Mapped,
+            (false, true) => Weights::Locked,
+            (false, false) => Weights::Packed,
+        };
+        let loaded = with_weights(weights, || {
+            // SAFETY: the lists are terminated as llama.h asks. The engine reads them only during
+            // the call, but for `rules`, which the model keeps.
+            catch(|out| unsafe {
+                sys::try_llama_model_load_from_splits(out, names.as_mut_ptr(), names.len(), params)
+            })
         });
         if let Some(panic) = watcher.panic {
             resume_unwind(panic);

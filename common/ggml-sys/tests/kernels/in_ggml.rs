@@ -1,0 +1,121 @@
+//! Whole graphs, against the same graph in ggml's own 32-bit code.
+
+use fastrand::Rng;
+use ggml_sys::*;
+
+use crate::attention::mask;
+use crate::graph::{Graph, Tensor};
+use crate::support::*;
+
+/// Runs `build` on packed weights of each format, and on the same numbers as plain floats.
+fn compare(shape: [usize; 3], tolerance: f32, build: impl Fn(&mut Graph, Tensor) -> Tensor) {
+    for (format, kind) in FORMATS {
+        let file = encode(kind, &uniform(&mut Rng::with_seed(1), shape.iter().product()));
+        let (mut packed, mut plain) = (Graph::new(), Graph::new());
+        let weights = packed.stored(kind, &shape, &file, true);
+        let actual = build(&mut packed, weights);
+        let weights = plain.floats(GGML_TYPE_F32, &shape, &decode(kind, &file));
+        let expected = build(&mut plain, weights);
+        let case = format!("{format:?} {shape:?}");
+        assert_close(&packed.compute(actual, 2), &plain.compute(expected, 1), tolerance, &case);
+    }
+}
+
+fn input(graph: &mut Graph, shape: &[usize]) -> Tensor {
+    graph.floats(GGML_TYPE_F32, shape, &uniform(&mut Rng::with_seed(2), shape.iter().product()))
+}
+
+/// Products of 256 values are about 5, and rounding the inputs moves them by about 0.02.
+const PRODUCT: f32 = 0.15;
+
+#[test]
+fn products_broadcast_and_follow_strides() {
+    for (weights, inputs) in [
+        ([256, 32, 1], [256, 1, 1, 1]),
+        ([256, 21, 1], [256, 3, 7, 2]),
+        ([256, 16, 2], [256, 4, 5, 2]),
+    ] {
+        // SAFETY: the shapes agree.
+        compare(weights, PRODUCT, |graph, weights| unsafe {
+            let inputs = input(graph, &inputs);
+            ggml_mul_mat(graph.context, weights, ggml_permute(graph.context, inputs, 0, 2, 1, 3))
+        });
+    }
+}
+
+#[test]
+fn experts_are_routed_as_ggml_routes_them() {
+    for (tokens, inputs) in [(1, 1), (1, 2), (40, 1), (40, 2)] {
+        let ranking: Vec<i32> =
+            (0..4 * tokens as i32).map(|index| (index + index / 12) % 4).collect();
+        // SAFETY: the shapes agree, and the view takes two of each token's four experts.
+        compare([256, 48, 4], PRODUCT, |graph, weights| unsafe {
+            let inputs = input(graph, &[256, inputs, tokens]);
+            let ranking = graph.stored(GGML_TYPE_I32, &[4, tokens], &ranking, false);
+            let chosen = ggml_view_2d(graph.context, ranking, 2, tokens as i64, 16, 0);
+            ggml_mul_mat_id(graph.context, weights, inputs, chosen)
+        });
+    }
+}
+
+#[test]
+fn rows_are_looked_up_exactly() {
+    // SAFETY: the rows exist.
+    compare([512, 48, 1], 0.0, |graph, weights| unsafe {
+        let rows = graph.stored(GGML_TYPE_I32, &[5], &[47, 0, 17, 17, 8], false);
+        ggml_get_rows(graph.context, weights, rows)
+    });
+}
+
+#[test]
+fn uses_that_no_kernel_covers_still_see_ggml_s_layout() {
+    // SAFETY: ggml converts each format to floats.
+    compare([256, 32, 1], 0.0, |graph, weights| unsafe {
+        ggml_cast(graph.context, weights, GGML_TYPE_F32)
+    });
+    // SAFETY: the view lies inside the weights.
+    compare([256, 32, 1], 2.0 * PRODUCT, |graph, weights| unsafe {
+        let (inputs, stride) = (input(graph, &[256, 3]), (*weights).nb[1]);
+        let some_rows = ggml_view_2d(graph.context, weights, 256, 20, stride, 3 * stride);
+        ggml_mul_mat(graph.context, some_rows, inputs)
+    });
+}
+
+#[test]
+fn attention_agrees_with_ggml_s() {
+    for seed in 0..24 {
+        // The kernels take only a 16-bit cache.
+        let [actual, expected] = [GGML_TYPE_F16, GGML_TYPE_F32].map(|kind| {
+            let (random, mut graph) = (&mut Rng::with_seed(seed), Graph::new());
+            let (tokens, cells) = ([1, 5, 40][seed as usize % 3], 96);
+            let [max_bias, softcap] = [8.0, 3.0].map(|on| if random.bool() { on } else { 0.0 });
+            let queries = input(&mut graph, &[64, 6, tokens]);
+            let [keys, values] = [64, 32].map(|width| {
+                let halves = encode(GGML_TYPE_F16, &uniform(random, width * 2 * cells));
+                graph.floats(kind, &[width, 2, cells], &decode(GGML_TYPE_F16, &halves))
+            });
+            let mask = mask(random, tokens, cells, max_bias > 0.0);
+            let mask = graph.floats(GGML_TYPE_F16, &[cells, tokens], &mask);
+            let sinks = if random.bool() { input(&mut graph, &[6]) } else { std::ptr::null_mut() };
+            // SAFETY: the shapes agree.
+            let result = unsafe {
+                let [queries, keys, values] = [queries, keys, values]
+                    .map(|tensor| ggml_permute(graph.context, tensor, 0, 2, 1, 3));
+                let result = ggml_flash_attn_ext(
+                    graph.context,
+                    queries,
+                    keys,
+                    values,
+                    mask,
+                    0.5,
+                    max_bias,
+                    softcap,
+                );
+                ggml_flash_attn_ext_add_sinks(result, sinks);
+                result
+            };
+            graph.compute(result, 2)
+        });
+        assert_close(&actual, &expected, 2e-5, &format!("seed {seed}"));
+    }
+}

@@ -1,0 +1,209 @@
+use fastrand::Rng;
+use ggml_sys::ggml_type;
+use kernels::{Format, InstructionSet, Matrix, Product, Route};
+
+use crate::support::*;
+
+struct Case {
+    set: InstructionSet,
+    format: Format,
+    kind: ggml_type,
+    /// Columns, rows and matrices.
+    shape: [usize; 3],
+    threads: usize,
+}
+
+fn cases(seed: u64, rounds: usize, mut check: impl FnMut(&mut Rng, Case)) {
+    for set in sets() {
+        let random = &mut Rng::with_seed(seed);
+        for (format, kind) in FORMATS.into_iter().cycle().take(rounds * FORMATS.len()) {
+            let block = traits(kind).blck_size.max(32) as usize;
+            let most = if random.u8(..4) == 0 { 2304 } else { 512 };
+            let shape = [block * random.usize(1..=most / block), random.usize(1..50), 1];
+            let threads = random.usize(1..=8);
+            check(random, Case { set, format, kind, shape, threads });
+        }
+    }
+}
+
+impl Case {
+    fn weights(&self, mut fill: impl FnMut(usize) -> Vec<f32>) -> Vec<u8> {
+        encode(self.kind, &fill(self.shape.iter().product()))
+    }
+
+    fn pack(&self, file: &[u8]) -> (Matrix, Vec<u8>) {
+        let matrix = Matrix::new(self.set, self.format, self.shape).unwrap();
+        let mut packed = vec![0; matrix.size()];
+        matrix.write(&mut packed, 0, file);
+        (matrix, packed)
+    }
+
+    fn multiply(&self, file: &[u8], inputs: &[f32], routes: &[Route]) -> Vec<f32> {
+        let ([columns, rows, _], (matrix, packed)) = (self.shape, self.pack(file));
+        let mut output = vec![f32::MAX; routes.len() * rows + 32];
+        let product = Product {
+            matrix,
+            weights: packed.as_ptr(),
+            inputs: inputs.len() / columns,
+            input: &|index| inputs[index * columns..].as_ptr(),
+            outputs: routes.len(),
+            route: &|index| routes[index],
+            output: output.as_mut_ptr(),
+        };
+        // SAFETY: the buffers have the sizes that the product states.
+        on_team(self.threads, product.scratch_size(self.threads), |team| unsafe {
+            product.run(team)
+        });
+        assert!(output.split_off(routes.len() * rows) == [f32::MAX; 32], "wrote past the output");
+        output
+    }
+
+    /// Compares with sums in 64 bits. `noise` bounds the error, as a share of each block's largest
+    /// input times the length of its weights.
+    fn check(&self, file: &[u8], inputs: &[f32], routes: &[Route], noise: f64) {
+        let Self { set, format, shape: shape @ [columns, rows, _], threads, .. } = *self;
+        let (weights, output) = (decode(self.kind, file), self.multiply(file, inputs, routes));
+        let block = traits(self.kind).blck_size.max(128) as usize;
+        // Lengths are costly in a debug build, so each is found once.
+        let measure = |values: &[f32], of: fn(&[f32]) -> f64| -> Vec<Vec<f64>> {
+            values.chunks(columns).map(|row| row.chunks(block).map(of).collect()).collect()
+        };
+        let lengths = measure(&weights, |block| dot(block, block).sqrt());
+        let peaks = measure(inputs, |block| block.iter().fold(0f32, |a, b| a.max(b.abs())).into());
+        for (index, &actual) in output.iter().enumerate() {
+            let Route { input, matrix } = routes[index / rows];
+            let row = matrix * rows + index % rows;
+            let expected = dot(&weights[row * columns..][..columns], &inputs[input * columns..]);
+            let scale: f64 =
+                lengths[row].iter().zip(&peaks[input]).map(|(a, b)| (a * b).powi(2)).sum();
+            assert!(
+                (f64::from(actual) - expected).abs() <= noise * scale.sqrt(),
+                "{set:?} {format:?} {shape:?}, {} outputs, {threads} threads: \
+                 value {index} is {actual}, not {expected}",
+                routes.len()
+            );
+        }
+    }
+
+    /// Five standard deviations of rounding to a byte, or what 16-bit inputs would give.
+    fn rounding(&self) -> f64 {
+        if matches!(self.format, Format::F16 | Format::BF16) { 5e-4 } else { 5.0 * 0.29 / 127.0 }
+    }
+}
+
+fn dense(random: &mut Rng) -> Vec<Route> {
+    let tokens = [1, random.usize(2..9), random.usize(9..17), random.usize(17..50)];
+    (0..tokens[random.usize(..4)]).map(|input| Route { input, matrix: 0 }).collect()
+}
+
+/// Room for weights that are rounded to 13 bits.
+const EXACT: f64 = 1.5e-3;
+
+#[test]
+fn ragged_products_match_the_reference() {
+    cases(1, 12, |random, case| {
+        let (file, routes) = (case.weights(|count| uniform(random, count)), dense(random));
+        let inputs = uniform(random, routes.len() * case.shape[0]);
+        case.check(&file, &inputs, &routes, case.rounding());
+
+        // Inputs that survive quantisation leave a mistake nowhere to hide.
+        let whole =
+            |index: usize| if index % 32 == 5 { 127.0 } else { random.i8(-127..=127).into() };
+        let inputs: Vec<f32> = (0..inputs.len()).map(whole).collect();
+        case.check(&file, &inputs, &routes, EXACT);
+    });
+}
+
+#[test]
+fn extreme_values_do_not_overflow() {
+    cases(2, 8, |random, case| {
+        let routes = dense(random);
+        let mut runs = |count: usize, choices: &[f32]| -> Vec<f32> {
+            let mut run = || [choices[random.usize(..choices.len())]; 256];
+            std::iter::repeat_with(&mut run).flatten().take(count).collect()
+        };
+        // One value of the other sign pushes the rest to the far end of an offset format's range.
+        let file = case.weights(|count| {
+            let mut values = runs(count, &[900.0, -900.0, 0.0]);
+            values.iter_mut().step_by(16).take(count / 32).for_each(|value| *value *= -1.0);
+            values
+        });
+        let mut inputs = runs(routes.len() * case.shape[0], &[1.0, -1.0, 0.0]);
+        let size = [1e-20, 1.0, 1e5, 1e25][random.usize(..4)];
+        inputs.iter_mut().for_each(|input| *input *= size);
+        // Equal values all round the same way, so their errors add up. An overflow is far larger.
+        case.check(&file, &inputs, &routes, 10.0 * EXACT);
+    });
+}
+
+#[test]
+fn outliers_and_blocks_of_unlike_size_keep_their_precision() {
+    cases(3, 4, |random, case| {
+        let routes = dense(random);
+        let mut spiky = |count: usize| -> Vec<f32> {
+            let spike = |value: f32| value * if random.u8(..100) == 0 { 300.0 } else { 1.0 };
+            uniform(&mut Rng::with_seed(count as u64), count).into_iter().map(spike).collect()
+        };
+        let file = case.weights(&mut spiky);
+        case.check(&file, &spiky(routes.len() * case.shape[0]), &routes, case.rounding());
+    });
+}
+
+#[test]
+fn experts_get_their_own_tokens() {
+    cases(4, 4, |random, mut case| {
+        case.shape = [case.shape[0].min(512), case.shape[1], random.usize(2..6)];
+        let file = case.weights(|count| uniform(random, count));
+        let tokens = [1, 5, 40][random.usize(..3)];
+        let route = |index| Route { input: index / 2, matrix: random.usize(1..case.shape[2]) };
+        let routes: Vec<_> = (0..2 * tokens).map(route).collect();
+        case.check(&file, &uniform(random, tokens * case.shape[0]), &routes, case.rounding());
+    });
+}
+
+#[test]
+fn a_long_prompt_is_cut_into_batches() {
+    cases(5, 1, |random, mut case| {
+        case.shape = [8192, 2, 1];
+        let file = case.weights(|count| uniform(random, count));
+        let inputs = uniform(random, 3 * 8192);
+        let routes: Vec<_> = (0..301).map(|index| Route { input: index % 3, matrix: 0 }).collect();
+        case.check(&file, &inputs, &routes, case.rounding());
+    });
+}
+
+#[test]
+fn the_thread_count_does_not_change_a_bit() {
+    cases(6, 3, |random, case| {
+        let (file, routes) = (case.weights(|count| uniform(random, count)), dense(random));
+        let inputs = uniform(random, routes.len() * case.shape[0]);
+        let alone = Case { threads: 1, ..case }.multiply(&file, &inputs, &routes);
+        assert_eq!(case.multiply(&file, &inputs, &routes), alone);
+    });
+}
+
+#[test]
+fn any_bytes_written_in_any_pieces_are_read_back() {
+    cases(7, 3, |random, mut case| {
+        case.shape[2] = 2;
+        let mut file = case.weights(|count| vec![0.0; count]);
+        let (matrix, mut packed) = case.pack(&file);
+        random.fill(&mut file);
+        let piece = random.usize(1..3000);
+        for (index, bytes) in file.chunks(piece).enumerate().rev() {
+            matrix.write(&mut packed, index * piece, bytes);
+        }
+        let (mut read, piece) = (vec![0; file.len()], random.usize(1..3000));
+        for (index, bytes) in read.chunks_mut(piece).enumerate() {
+            matrix.read(&packed, index * piece, bytes);
+        }
+        assert!(read == file && packed == case.pack(&file).1, "{:?}", case.format);
+    });
+}
+
+#[test]
+fn shapes_that_cannot_be_packed_are_refused() {
+    for shape in [[0, 8, 1], [256, 0, 1], [288, 8, 1], [256, usize::MAX, 2]] {
+        assert!(Matrix::new(sets()[0], Format::Q4_K, shape).is_none(), "{shape:?}");
+    }
+}

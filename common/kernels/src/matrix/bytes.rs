@@ -1,0 +1,305 @@
+//! Multiplies quantised weights by inputs that are quantised to bytes, in the blocks that ggml uses.
+
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+
+use super::format::{CHUNK, Spec};
+use super::layout::load_quad;
+use super::strip::{Ahead, Kernel, Sums, stream};
+use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
+
+/// With `EXPANDED`, each field of a block is first widened to whole vectors, which pays off when
+/// many tokens read it.
+///
+/// A block of inputs is its bytes, its scale, and then either each group's *bias*, which takes the
+/// weights' offset out again, or the 16-bit sum of each chunk, for the mins.
+pub struct Bytes<S, F, const EXPANDED: bool>(PhantomData<(S, F)>);
+
+impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
+    const BIASED: bool = F::OFFSET != 0 && (F::BITS < 8 || S::VNNI);
+    const EXTRAS_AT: usize = F::BLOCK + 4;
+
+    // In an expanded block, counted in vectors.
+    const FACTORS_AT: usize = F::SCALES;
+    const MINS_AT: usize = Self::FACTORS_AT + F::FACTORS;
+    const VALUES_AT: usize = Self::MINS_AT + F::MINS / 2;
+    const VECTORS: usize = Self::VALUES_AT + F::BLOCK / 4;
+
+    const WEIGHT_BYTES: usize =
+        if EXPANDED { Self::VECTORS * S::BYTES } else { F::PACKED_BYTES * S::LANES };
+
+    /// The address of a field, from its place in each layout.
+    #[inline(always)]
+    fn field(block: *const u8, expanded: usize, packed: usize) -> *const u8 {
+        block.wrapping_add(if EXPANDED { expanded * S::BYTES } else { packed * S::LANES })
+    }
+
+    #[inline(always)]
+    fn chunk(block: *const u8, index: usize) -> *const u8 {
+        Self::field(block, Self::VALUES_AT + 8 * index, F::VALUES_AT + 4 * F::BITS * index)
+    }
+}
+
+/// Defines readers of a block's fields. Each needs `S`, a whole block, and an index in range.
+macro_rules! readers {
+    ($($name:ident($block:ident, $index:ident) -> $type:ty = $at:expr, $packed:expr;)*) => {
+        impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {$(
+            #[inline(always)]
+            unsafe fn $name($block: *const u8, $index: usize) -> $type {
+                // SAFETY: the caller's promise.
+                unsafe { if EXPANDED { load($at) } else { $packed($at) } }
+            }
+        )*}
+    };
+}
+
+readers! {
+    scale(block, index) -> S::Floats = Self::field(block, index, 2 * index), S::load_f16;
+    factors(block, index) -> S::Ints =
+        Self::field(block, Self::FACTORS_AT + index, F::FACTORS_AT + index), S::load_factors;
+    min_pair(block, index) -> S::Ints =
+        Self::field(block, Self::MINS_AT + index, F::MINS_AT + 2 * index), S::load_pairs;
+}
+
+impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED> {
+    const BLOCK: usize = F::BLOCK;
+    const INPUT_BYTES: usize =
+        Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / F::GROUP;
+    const EXPANDED_BYTES: usize = if EXPANDED { Self::WEIGHT_BYTES } else { 0 };
+
+    unsafe fn prepare(input: &[f32], prepared: *mut u8) {
+        // SAFETY: every `S` includes AVX2, and the caller gives room for each block.
+        unsafe {
+            compiled_for!(Avx2, {
+                for (index, block) in input.chunks_exact(F::BLOCK).enumerate() {
+                    Self::quantise(block, prepared.wrapping_add(index * Self::INPUT_BYTES));
+                }
+            })
+        }
+    }
+
+    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
+        // SAFETY: the caller gives that many blocks of each.
+        unsafe {
+            compiled_for!(S, {
+                for index in 0..if EXPANDED { columns / F::BLOCK } else { 0 } {
+                    let from = packed.wrapping_add(index * F::PACKED_BYTES * S::LANES);
+                    let to = expanded.wrapping_add(index * Self::WEIGHT_BYTES);
+                    Bytes::<S, F, false>::expand_block(from, to.cast());
+                }
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<const TOKENS: usize>(
+        mut panels: [*const u8; 2],
+        inputs: [*const u8; TOKENS],
+        columns: usize,
+        ahead: &mut Ahead,
+    ) -> Sums<S, TOKENS> {
+        // SAFETY: the caller gives that many blocks of each panel and input.
+        unsafe {
+            let mut sums = [[S::splat(0.0); 2]; TOKENS];
+            for block in 0..columns / F::BLOCK {
+                let mut blocks = inputs;
+                for input in &mut blocks {
+                    *input = input.wrapping_add(block.wrapping_mul(Self::INPUT_BYTES));
+                }
+                let mut totals = [[S::splat_int(0); 2]; TOKENS];
+                for chunk in 0..F::BLOCK / CHUNK {
+                    if EXPANDED {
+                        ahead.advance();
+                    }
+                    Self::add_chunk(&mut totals, panels, blocks, chunk);
+                }
+                Self::add_block(&mut sums, totals, panels, blocks);
+                for panel in &mut panels {
+                    *panel = panel.wrapping_add(Self::WEIGHT_BYTES);
+                }
+            }
+            sums
+        }
+    }
+}
+
+/// Each function needs `S`, and pointers to whole blocks.
+impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
+    /// Adds one chunk's products to its block's totals.
+    #[inline(always)]
+    unsafe fn add_chunk<const TOKENS: usize>(
+        totals: &mut [[S::Ints; 2]; TOKENS],
+        panels: [*const u8; 2],
+        inputs: [*const u8; TOKENS],
+        chunk: usize,
+    ) {
+        let values = [Self::chunk(panels[0], chunk), Self::chunk(panels[1], chunk)];
+        if !EXPANDED {
+            stream::<S>(values, F::PACKED_BYTES * S::LANES * CHUNK / F::BLOCK);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut partial = [[S::splat_int(0); 2]; TOKENS];
+            unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                let column = chunk * CHUNK + 4 * quad;
+                if (4 * quad).is_multiple_of(F::GROUP) {
+                    for token in 0..TOKENS {
+                        let bias = inputs[token].wrapping_add(Self::EXTRAS_AT + column / F::GROUP * 4);
+                        partial[token] = [S::splat_int(if Self::BIASED { load(bias) } else { 0 }); 2];
+                    }
+                }
+                let weights = [Self::quad(values[0], quad), Self::quad(values[1], quad)];
+                for token in 0..TOKENS {
+                    let input = S::splat_int(load(inputs[token].wrapping_add(column)));
+                    for side in 0..2 {
+                        let sum = &mut partial[token][side];
+                        *sum = match F::BITS {
+                            8 => S::dot_full(*sum, weights[side], input),
+                            _ => S::dot_small(*sum, weights[side], input),
+                        };
+                    }
+                }
+                if F::FACTORS > 0 && (4 * quad + 4).is_multiple_of(F::GROUP) {
+                    for side in 0..2 {
+                        let factors = Self::factors(panels[side], column * F::FACTORS / F::BLOCK);
+                        for token in 0..TOKENS {
+                            let total = &mut totals[token][side];
+                            *total = S::add_scaled(*total, partial[token][side], factors);
+                        }
+                    }
+                }
+            });
+            if F::FACTORS == 0 {
+                *totals = partial;
+            }
+        }
+    }
+
+    /// Scales a block's totals, takes its mins out, and adds the result to `sums`.
+    #[inline(always)]
+    unsafe fn add_block<const TOKENS: usize>(
+        sums: &mut Sums<S, TOKENS>,
+        totals: [[S::Ints; 2]; TOKENS],
+        panels: [*const u8; 2],
+        inputs: [*const u8; TOKENS],
+    ) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for side in 0..2 {
+                let scale = Self::scale(panels[side], 0);
+                for token in 0..TOKENS {
+                    let total = totals[token][side];
+                    let mut product = S::mul(
+                        scale,
+                        match (F::FACTORS, F::BITS) {
+                            (0, 8) => S::to_floats(total),
+                            (0, _) => S::to_floats(S::widen(total)),
+                            _ => S::total(total),
+                        },
+                    );
+                    if F::MINS > 0 {
+                        let mut mins = S::splat_int(0);
+                        unroll!(pair in [0, 1, 2, 3] {
+                            let input = load(inputs[token].wrapping_add(Self::EXTRAS_AT + 4 * pair));
+                            let weights = Self::min_pair(panels[side], pair);
+                            mins = S::dot_pairs(mins, weights, S::splat_int(input));
+                        });
+                        let scale = Self::scale(panels[side], 1);
+                        product = S::mul_add(S::to_floats(mins), scale, product);
+                    }
+                    let scale = S::splat(load(inputs[token].wrapping_add(F::BLOCK)));
+                    sums[token][side] = S::mul_add(product, scale, sums[token][side]);
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn quad(chunk: *const u8, quad: usize) -> S::Ints {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match EXPANDED {
+                true => load(chunk.wrapping_add(quad * S::BYTES)),
+                false => load_quad::<S, F>(chunk, quad),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn expand_block(from: *const u8, to: *mut S::Ints) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for index in 0..F::SCALES {
+                store(to.wrapping_add(index), Self::scale(from, index));
+            }
+            for index in 0..F::FACTORS {
+                store(to.wrapping_add(Self::FACTORS_AT + index), Self::factors(from, index));
+            }
+            for index in 0..F::MINS / 2 {
+                store(to.wrapping_add(Self::MINS_AT + index), Self::min_pair(from, index));
+            }
+            for chunk in 0..F::BLOCK / CHUNK {
+                let mut quads = [S::splat_int(0); 8];
+                unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                    quads[quad] = Self::quad(Self::chunk(from, chunk), quad);
+                });
+                store(to.wrapping_add(Self::VALUES_AT + 8 * chunk), quads);
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn quantise(block: &[f32], to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut largest = Avx2::splat(f32::MIN_POSITIVE * 128.0);
+            for chunk in block.as_chunks::<CHUNK>().0 {
+                let [a, b, c, d] = load::<[__m256; 4]>(chunk);
+                let low = Avx2::max(Avx2::abs(a), Avx2::abs(b));
+                largest = Avx2::max(largest, Avx2::max(low, Avx2::max(Avx2::abs(c), Avx2::abs(d))));
+            }
+            let largest = Avx2::max_lane(largest);
+            store(to.wrapping_add(F::BLOCK), largest / 127.0);
+            let extras = to.wrapping_add(Self::EXTRAS_AT);
+            for (index, chunk) in block.as_chunks::<CHUNK>().0.iter().enumerate() {
+                let bytes = to_bytes(load(chunk), 127.0 / largest);
+                store(to.wrapping_add(index * CHUNK), bytes);
+                let [[a, b], [c, d]] = partial_sums(bytes);
+                if F::MINS > 0 {
+                    store(extras.wrapping_add(2 * index), -(a + b + c + d));
+                } else if Self::BIASED && F::GROUP == CHUNK {
+                    store(extras.wrapping_add(4 * index), Self::bias(a + c, b + d));
+                } else if Self::BIASED {
+                    store(extras.wrapping_add(8 * index), [Self::bias(a, b), Self::bias(c, d)]);
+                }
+            }
+        }
+    }
+
+    /// The partial sum that cancels the offset. Words may wrap around on the way, but end in range.
+    #[inline(always)]
+    fn bias(low: i16, high: i16) -> i32 {
+        let [low, high] = [low, high].map(|sum| i32::from(sum) * -F::OFFSET);
+        if S::VNNI { low + high } else { low & 0xFFFF | high << 16 }
+    }
+}
+
+#[inline]
+#[target_feature(enable = "avx2")]
+fn to_bytes([a, b, c, d]: [__m256; 4], scale: f32) -> __m256i {
+    let round = |values| _mm256_cvtps_epi32(_mm256_mul_ps(values, _mm256_set1_ps(scale)));
+    let words = [_mm256_packs_epi32(round(a), round(b)), _mm256_packs_epi32(round(c), round(d))];
+    let order = _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7);
+    _mm256_permutevar8x32_epi32(_mm256_packs_epi16(words[0], words[1]), order)
+}
+
+/// For each 16 bytes, the sum of their quads' low halves and that of their high halves.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn partial_sums(bytes: __m256i) -> [[i16; 2]; 2] {
+    let four = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+    let two = _mm256_add_epi16(four, _mm256_shuffle_epi32::<0x4E>(four));
+    let one = _mm256_add_epi16(two, _mm256_shuffle_epi32::<0xB1>(two));
+    let pairs = [_mm256_extract_epi32::<0>(one), _mm256_extract_epi32::<4>(one)];
+    pairs.map(|pair| [pair as i16, (pair >> 16) as i16])
+}

@@ -1,0 +1,192 @@
+//! ggml's weight formats, and their blocks as plain numbers.
+
+/// How weights are stored in a GGUF file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(non_camel_case_types, missing_docs)]
+pub enum Format {
+    Q4_0,
+    Q5_0,
+    Q8_0,
+    Q4_K,
+    Q5_K,
+    Q6_K,
+    F16,
+    BF16,
+}
+
+/// The columns that kernels take in one step. Every block is a whole number of chunks.
+pub const CHUNK: usize = 32;
+
+/// A format at compile time. A weight is `scale * factor * (value - OFFSET) - min_scale * min`,
+/// where a block has one of each scale, and each run of columns in it has a factor and a min.
+pub trait Spec: 'static {
+    const FORMAT: Format;
+    const BITS: usize;
+    const OFFSET: i32;
+    /// Factors in a block.
+    const FACTORS: usize;
+    /// Mins in a block.
+    const MINS: usize;
+    /// Bytes of a block in a file.
+    const FILE_BYTES: usize;
+
+    /// Columns in a block.
+    const BLOCK: usize = if Self::FACTORS == 0 { CHUNK } else { 256 };
+    /// 16-bit scales in a block.
+    const SCALES: usize = (Self::BITS < 16) as usize + (Self::MINS > 0) as usize;
+    /// Columns whose products are summed before scaling. With more, `Simd::dot_small` overflows.
+    const GROUP: usize = if Self::FACTORS > 0 && Self::BITS > 4 { 16 } else { CHUNK };
+
+    // Where each field starts in a packed block, and where the block ends, in bytes for each row.
+    const FACTORS_AT: usize = 2 * Self::SCALES;
+    const MINS_AT: usize = Self::FACTORS_AT + Self::FACTORS;
+    const VALUES_AT: usize = Self::MINS_AT + Self::MINS;
+    const PACKED_BYTES: usize = Self::VALUES_AT + Self::BLOCK * Self::BITS / 8;
+}
+
+macro_rules! specs {
+    ($($name:ident: $bits:literal, $offset:literal, $factors:literal, $mins:literal, $bytes:literal;)*) => {$(
+        #[allow(non_camel_case_types)]
+        pub struct $name;
+
+        impl Spec for $name {
+            const FORMAT: Format = Format::$name;
+            const BITS: usize = $bits;
+            const OFFSET: i32 = $offset;
+            const FACTORS: usize = $factors;
+            const MINS: usize = $mins;
+            const FILE_BYTES: usize = $bytes;
+        }
+    )*};
+}
+
+specs! {
+    Q4_0: 4, 8, 0, 0, 18;
+    Q5_0: 5, 16, 0, 0, 22;
+    Q8_0: 8, 128, 0, 0, 34;
+    Q4_K: 4, 0, 8, 8, 144;
+    Q5_K: 5, 0, 8, 8, 176;
+    Q6_K: 6, 32, 16, 0, 210;
+    F16: 16, 0, 0, 0, 64;
+    BF16: 16, 0, 0, 0, 64;
+}
+
+/// The largest `FILE_BYTES`.
+pub const MAX_FILE_BYTES: usize = 210;
+
+/// One row's block. Values are unsigned bytes, or the bytes of 16-bit floats.
+pub struct Block {
+    pub scales: [u8; 4],
+    pub factors: [u8; 16],
+    pub mins: [u8; 8],
+    pub values: [u8; 256],
+}
+
+impl Block {
+    pub const ZERO: Self =
+        Self { scales: [0; 4], factors: [0; 16], mins: [0; 8], values: [0; 256] };
+
+    /// Reads a block in the file's layout.
+    #[inline(always)]
+    pub fn decode<F: Spec>(&mut self, file: &[u8]) {
+        let file = &file[..F::FILE_BYTES];
+        self.clear::<F>();
+        self.each_field::<F>(
+            #[inline(always)]
+            |field, shift, bits| {
+                let Bits { at, from, count } = bits;
+                let len = field.len();
+                for (value, byte) in field.iter_mut().zip(&file[at..at + len]) {
+                    *value |= (byte >> from & low_bits(count)) << shift;
+                }
+            },
+        );
+        self.flip_sign::<F>();
+    }
+
+    /// Writes it in the file's layout, and leaves `self` unspecified.
+    #[inline(always)]
+    pub fn encode<F: Spec>(&mut self, file: &mut [u8]) {
+        let file = &mut file[..F::FILE_BYTES];
+        file.fill(0);
+        self.flip_sign::<F>();
+        self.each_field::<F>(
+            #[inline(always)]
+            |field, shift, Bits { at, from, count }| {
+                for (value, byte) in field.iter().zip(&mut file[at..at + field.len()]) {
+                    *byte |= (value >> shift & low_bits(count)) << from;
+                }
+            },
+        );
+    }
+
+    #[inline(always)]
+    fn clear<F: Spec>(&mut self) {
+        (self.scales, self.factors, self.mins) = Default::default();
+        self.values[..F::BLOCK * F::BITS.div_ceil(8)].fill(0);
+    }
+
+    /// Q8_0 alone is signed in the file.
+    #[inline(always)]
+    fn flip_sign<F: Spec>(&mut self) {
+        if F::BITS == 8 {
+            self.values[..CHUNK].iter_mut().for_each(|value| *value ^= 0x80);
+        }
+    }
+
+    /// Describes the file's layout, for both directions. `visit` gets some of the block's bytes,
+    /// a bit position in them, and where the file keeps those bits, in as many bytes.
+    #[inline(always)]
+    fn each_field<F: Spec>(&mut self, mut visit: impl FnMut(&mut [u8], u8, Bits)) {
+        let bits = |at: usize, from: usize, count: u8| Bits { at, from: from as u8, count };
+        let scales_at = if F::FORMAT == Format::Q6_K { 208 } else { 0 };
+        visit(&mut self.scales[..2 * F::SCALES], 0, bits(scales_at, 0, 8));
+        match F::FORMAT {
+            Format::F16 | Format::BF16 => visit(&mut self.values[..64], 0, bits(0, 0, 8)),
+            Format::Q8_0 => visit(&mut self.values[..32], 0, bits(2, 0, 8)),
+            Format::Q4_0 | Format::Q5_0 => {
+                visit(&mut self.values[..16], 0, bits(F::FILE_BYTES - 16, 0, 4));
+                visit(&mut self.values[16..32], 0, bits(F::FILE_BYTES - 16, 4, 4));
+                for column in 0..if F::BITS == 5 { 32 } else { 0 } {
+                    let value = &mut self.values[column..=column];
+                    visit(value, 4, bits(2 + column / 8, column % 8, 1));
+                }
+            }
+            Format::Q4_K | Format::Q5_K => {
+                for (half, six_bits) in
+                    [&mut self.factors[..8], &mut self.mins].into_iter().enumerate()
+                {
+                    visit(&mut six_bits[..4], 0, bits(4 + 4 * half, 0, 6));
+                    visit(&mut six_bits[4..], 0, bits(12, 4 * half, 4));
+                    visit(&mut six_bits[4..], 4, bits(4 + 4 * half, 6, 2));
+                }
+                for (index, chunk) in self.values.chunks_exact_mut(CHUNK).enumerate() {
+                    visit(chunk, 0, bits(F::FILE_BYTES - 128 + index / 2 * 32, index % 2 * 4, 4));
+                    if F::BITS == 5 {
+                        visit(chunk, 4, bits(16, index, 1));
+                    }
+                }
+            }
+            Format::Q6_K => {
+                visit(&mut self.factors, 0, bits(192, 0, 8));
+                for (index, chunk) in self.values.chunks_exact_mut(CHUNK).enumerate() {
+                    let (half, quarter) = (index / 4, index % 4);
+                    visit(chunk, 0, bits(64 * half + quarter % 2 * 32, quarter / 2 * 4, 4));
+                    visit(chunk, 4, bits(128 + 32 * half, 2 * quarter, 2));
+                }
+            }
+        }
+    }
+}
+
+/// `count` bits from bit `from` up, in each of the bytes that start `at`.
+struct Bits {
+    at: usize,
+    from: u8,
+    count: u8,
+}
+
+#[inline(always)]
+fn low_bits(count: u8) -> u8 {
+    u8::MAX >> (8 - count)
+}

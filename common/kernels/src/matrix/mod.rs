@@ -1,0 +1,202 @@
+//! Packed weights, and products with them.
+
+mod bytes;
+mod floats;
+mod format;
+mod layout;
+mod product;
+mod strip;
+mod words;
+
+use std::ops::Range;
+
+pub use format::Format;
+pub use product::{Product, Route};
+
+use self::bytes::Bytes;
+use self::floats::Floats;
+use self::format::{MAX_FILE_BYTES, Spec};
+use self::strip::Method;
+use self::words::Words;
+use crate::simd::Simd;
+use crate::{InstructionSet, dispatch};
+
+/// Everything that depends on the format and the instruction set.
+struct Table {
+    lanes: usize,
+    block: usize,
+    file_bytes: usize,
+    /// Of one block of a panel.
+    packed_bytes: usize,
+    pack: unsafe fn(&[u8], &mut [u8], usize),
+    unpack: unsafe fn(&mut [u8], &[u8], usize),
+    /// Reads the packed weights in place.
+    few: Method,
+    /// Expands them first.
+    many: Method,
+    /// The tokens from which `many` is faster.
+    threshold: usize,
+}
+
+impl Table {
+    const fn new<S: Simd, F: Spec>(few: Method, many: Method, threshold: usize) -> Self {
+        Self {
+            lanes: S::LANES,
+            block: F::BLOCK,
+            file_bytes: F::FILE_BYTES,
+            packed_bytes: F::PACKED_BYTES * S::LANES,
+            pack: layout::pack::<S, F>,
+            unpack: layout::unpack::<S, F>,
+            few,
+            many,
+            threshold,
+        }
+    }
+
+    const fn quantised<S: Simd, F: Spec>() -> Self {
+        let many = match (F::BITS, S::VNNI) {
+            (8, false) => Method::of::<S, Words<F>>(),
+            _ => Method::of::<S, Bytes<S, F, true>>(),
+        };
+        Self::new::<S, F>(Method::of::<S, Bytes<S, F, false>>(), many, 9)
+    }
+
+    const fn floats<S: Simd, F: Spec>() -> Self {
+        Self::new::<S, F>(Method::of::<S, Floats<F>>(), Method::of::<S, Words<F>>(), 12)
+    }
+
+    fn of<S: Simd>(format: Format) -> &'static Self {
+        match format {
+            Format::Q4_0 => const { &Self::quantised::<S, format::Q4_0>() },
+            Format::Q5_0 => const { &Self::quantised::<S, format::Q5_0>() },
+            Format::Q8_0 => const { &Self::quantised::<S, format::Q8_0>() },
+            Format::Q4_K => const { &Self::quantised::<S, format::Q4_K>() },
+            Format::Q5_K => const { &Self::quantised::<S, format::Q5_K>() },
+            Format::Q6_K => const { &Self::quantised::<S, format::Q6_K>() },
+            Format::F16 => const { &Self::floats::<S, format::F16>() },
+            Format::BF16 => const { &Self::floats::<S, format::BF16>() },
+        }
+    }
+}
+
+/// The shape and packed layout of a weight matrix, or of a stack of them such as a layer's experts.
+#[derive(Clone, Copy)]
+pub struct Matrix {
+    table: &'static Table,
+    columns: usize,
+    rows: usize,
+    count: usize,
+    /// In each matrix of the stack.
+    panels: usize,
+    /// In each row.
+    blocks: usize,
+}
+
+impl Matrix {
+    /// `None` if an extent is zero, or a row is not a whole number of the format's blocks. A block
+    /// of floats has 32 columns.
+    pub fn new(
+        set: InstructionSet,
+        format: Format,
+        [columns, rows, count]: [usize; 3],
+    ) -> Option<Self> {
+        let table = dispatch!(set, S => Table::of::<S>(format));
+        let (panels, blocks) = (rows.div_ceil(table.lanes), columns / table.block);
+        let size =
+            [blocks, count, table.packed_bytes].into_iter().try_fold(panels, usize::checked_mul)?;
+        (size > 0 && blocks * table.block == columns).then_some(Self {
+            table,
+            columns,
+            rows,
+            count,
+            panels,
+            blocks,
+        })
+    }
+
+    /// Its packed size in bytes. Rows are padded to a multiple of 8 or 16.
+    pub fn size(&self) -> usize {
+        self.count * self.panels * self.panel_bytes()
+    }
+
+    fn panel_bytes(&self) -> usize {
+        self.blocks * self.table.packed_bytes
+    }
+
+    /// The parts of the packed form that contain padding, which should be zeroed before a `write`.
+    pub fn padded_parts(&self) -> impl Iterator<Item = Range<usize>> {
+        let (panel, whole) = (self.panel_bytes(), self.panels * self.panel_bytes());
+        let padded = if self.rows.is_multiple_of(self.table.lanes) { 0 } else { self.count };
+        (1..=padded).map(move |index| index * whole - panel..index * whole)
+    }
+
+    /// Packs bytes that lie at `offset` in ggml's layout.
+    ///
+    /// # Panics
+    /// If they reach past the matrix's end, or `packed` is shorter than [`size`](Self::size).
+    pub fn write(&self, packed: &mut [u8], offset: usize, file: &[u8]) {
+        let Table { pack, unpack, file_bytes, .. } = *self.table;
+        for Piece { range, at, lane, within } in self.pieces(offset, file.len()) {
+            let (file, panel) = (&file[range], &mut packed[at]);
+            let mut block = [0; MAX_FILE_BYTES];
+            // SAFETY: an `InstructionSet` chose the table.
+            unsafe {
+                if file.len() < file_bytes {
+                    unpack(&mut block[..file_bytes], panel, lane);
+                    block[within..][..file.len()].copy_from_slice(file);
+                }
+                pack(
+                    if file.len() < file_bytes { &block[..file_bytes] } else { file },
+                    panel,
+                    lane,
+                );
+            }
+        }
+    }
+
+    /// The inverse of [`write`](Self::write).
+    ///
+    /// # Panics
+    /// As for `write`.
+    pub fn read(&self, packed: &[u8], offset: usize, file: &mut [u8]) {
+        let Table { unpack, file_bytes, .. } = *self.table;
+        for Piece { range, at, lane, within } in self.pieces(offset, file.len()) {
+            let (file, panel) = (&mut file[range], &packed[at]);
+            let mut block = [0; MAX_FILE_BYTES];
+            let whole = if file.len() < file_bytes { &mut block[..file_bytes] } else { &mut *file };
+            // SAFETY: an `InstructionSet` chose the table.
+            unsafe { unpack(whole, panel, lane) };
+            if file.len() < file_bytes {
+                file.copy_from_slice(&block[within..][..file.len()]);
+            }
+        }
+    }
+
+    /// Cuts a range of ggml's layout into runs of one row's blocks, and parts of single blocks.
+    fn pieces(&self, offset: usize, length: usize) -> impl Iterator<Item = Piece> {
+        let Table { lanes, file_bytes, packed_bytes, .. } = *self.table;
+        let mut done = 0;
+        std::iter::from_fn(move || {
+            let (index, within) = ((offset + done) / file_bytes, (offset + done) % file_bytes);
+            let (row, block) = (index / self.blocks, index % self.blocks);
+            let whole = if within == 0 { (length - done) / file_bytes } else { 0 };
+            let blocks = whole.clamp(1, self.blocks - block);
+            let range = done..length.min(done + blocks * file_bytes - within);
+            done = range.end;
+            let panel = row / self.rows * self.panels + row % self.rows / lanes;
+            let start = (panel * self.blocks + block) * packed_bytes;
+            let (at, lane) = (start..start + blocks * packed_bytes, row % self.rows % lanes);
+            (!range.is_empty()).then_some(Piece { range, at, lane, within })
+        })
+    }
+}
+
+struct Piece {
+    /// Among the caller's bytes.
+    range: Range<usize>,
+    /// Among the packed ones.
+    at: Range<usize>,
+    lane: usize,
+    /// Where it starts in its first block.
+    within: usize,
+}

@@ -1,0 +1,188 @@
+//! Runs a kernel over two panels and any number of tokens.
+
+use std::mem::MaybeUninit;
+
+use crate::simd::{MAX_LANES, Simd, compiled_for, load, prefetch, prefetch_far, store};
+use crate::team::LINE;
+
+/// The most tokens in a tile.
+pub const TILE: usize = 4;
+
+/// A tile's sums: for each token, a vector for each of the two panels.
+pub type Sums<S, const TOKENS: usize> = [[<S as Simd>::Floats; 2]; TOKENS];
+
+/// One way to multiply. All its functions need the processor to have `S`.
+pub trait Kernel<S: Simd> {
+    /// Columns in a block of prepared inputs. Only a row's last block may be short.
+    const BLOCK: usize;
+    /// Bytes in a block of prepared inputs.
+    const INPUT_BYTES: usize;
+    /// Bytes that `expand` writes for a block, or zero if `tile` reads packed weights.
+    const EXPANDED_BYTES: usize = 0;
+
+    /// Converts whole chunks of one token's input to the form that `tile` reads.
+    unsafe fn prepare(input: &[f32], prepared: *mut u8);
+
+    /// Converts `columns` of a packed panel to the form that `tile` reads.
+    unsafe fn expand(_packed: *const u8, _columns: usize, _expanded: *mut u8) {}
+
+    /// Multiplies `columns` of two panels by as many of each input.
+    unsafe fn tile<const TOKENS: usize>(
+        panels: [*const u8; 2],
+        inputs: [*const u8; TOKENS],
+        columns: usize,
+        ahead: &mut Ahead,
+    ) -> Sums<S, TOKENS>;
+}
+
+/// A [`Kernel`] without its type, so that threading and tiling are compiled once.
+pub struct Method {
+    pub block: usize,
+    pub input_bytes: usize,
+    pub expanded_bytes: usize,
+    pub prepare: unsafe fn(&[f32], *mut u8),
+    pub expand: unsafe fn(*const u8, usize, *mut u8),
+    pub run: unsafe fn(&Strip<'_>),
+}
+
+impl Method {
+    pub const fn of<S: Simd, K: Kernel<S>>() -> Self {
+        Self {
+            block: K::BLOCK,
+            input_bytes: K::INPUT_BYTES,
+            expanded_bytes: K::EXPANDED_BYTES,
+            prepare: K::prepare,
+            expand: K::expand,
+            run: run::<S, K>,
+        }
+    }
+}
+
+/// One row of the result, and the input that it comes from.
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub input: usize,
+    pub output: *mut f32,
+}
+
+/// Fetches the weights that come next from memory, a little at each chunk.
+#[derive(Clone, Copy)]
+pub struct Ahead {
+    pub panels: [*const u8; 2],
+    pub step: usize,
+}
+
+impl Ahead {
+    #[inline(always)]
+    pub fn advance(&mut self) {
+        for panel in &mut self.panels {
+            prefetch_far(*panel);
+            *panel = panel.wrapping_add(self.step);
+        }
+    }
+}
+
+/// Prefetches further down a panel that is read in place.
+///
+/// With AVX2, reading two distant panels at once was measured to be faster without this.
+#[inline(always)]
+pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize) {
+    if S::VNNI {
+        for line in 0..bytes.div_ceil(LINE) {
+            panels.iter().for_each(|panel| prefetch(panel.wrapping_add(1024 + line * LINE)));
+        }
+    }
+}
+
+pub struct Strip<'a> {
+    pub panels: [*const u8; 2],
+    /// Each panel's first row, and how many of its rows exist.
+    pub rows: [(usize, usize); 2],
+    pub columns: usize,
+    pub inputs: *const u8,
+    pub input_stride: usize,
+    pub jobs: &'a [Job],
+    /// Whether the outputs hold the sums of earlier columns.
+    pub accumulate: bool,
+    pub ahead: Ahead,
+}
+
+/// # Safety
+/// The processor has `S`, and the strip describes memory in the forms that `K` reads.
+unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
+    let mut ahead = strip.ahead;
+    let (tiles, rest) = strip.jobs.as_chunks::<TILE>();
+    // SAFETY: the caller's promise.
+    unsafe {
+        if !tiles.is_empty() {
+            run_tiles::<S, K, TILE>(strip, tiles, &mut ahead);
+        }
+        match *rest {
+            [a] => run_tiles::<S, K, 1>(strip, &[[a]], &mut ahead),
+            [a, b] => run_tiles::<S, K, 2>(strip, &[[a, b]], &mut ahead),
+            [a, b, c] => run_tiles::<S, K, 3>(strip, &[[a, b, c]], &mut ahead),
+            _ => {}
+        }
+    }
+}
+
+/// # Safety
+/// As for [`run`].
+#[inline(always)]
+unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
+    strip: &Strip<'_>,
+    tiles: &[[Job; TOKENS]],
+    ahead: &mut Ahead,
+) {
+    // SAFETY: the caller's promise. Only rows that exist are written.
+    unsafe {
+        compiled_for!(S, {
+            let mut next = *ahead;
+            for jobs in tiles {
+                let mut inputs = [strip.inputs; TOKENS];
+                for token in 0..TOKENS {
+                    inputs[token] =
+                        strip.inputs.wrapping_add(jobs[token].input * strip.input_stride);
+                    for (first, _) in strip.rows {
+                        prefetch(jobs[token].output.wrapping_add(first));
+                    }
+                }
+                let sums = K::tile(strip.panels, inputs, strip.columns, &mut next);
+                for token in 0..TOKENS {
+                    for side in 0..2 {
+                        let (first, count) = strip.rows[side];
+                        let output = jobs[token].output.wrapping_add(first);
+                        write::<S>(output, sums[token][side], count, strip.accumulate);
+                    }
+                }
+            }
+            *ahead = next;
+        })
+    }
+}
+
+/// # Safety
+/// The processor has `S`, and `output` is valid for `count` floats, at most a vector's.
+#[inline(always)]
+unsafe fn write<S: Simd>(output: *mut f32, sums: S::Floats, count: usize, accumulate: bool) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        if count == S::LANES {
+            return store(output, if accumulate { S::add(load(output), sums) } else { sums });
+        }
+        let mut lanes = MaybeUninit::<[f32; MAX_LANES]>::uninit();
+        store(lanes.as_mut_ptr(), sums);
+        write_some(output, std::slice::from_raw_parts(lanes.as_ptr().cast(), count), accumulate);
+    }
+}
+
+/// # Safety
+/// `output` is valid for as many floats as `sums` has.
+#[cold]
+#[inline(never)]
+unsafe fn write_some(output: *mut f32, sums: &[f32], accumulate: bool) {
+    for (row, sum) in sums.iter().enumerate() {
+        // SAFETY: the caller's promise.
+        unsafe { *output.add(row) = if accumulate { *output.add(row) + sum } else { *sum } };
+    }
+}

@@ -1,0 +1,236 @@
+//! Multiplies many tokens in 16-bit fixed point.
+//!
+//! That is twice as fast as floats, and without VNNI also faster than full bytes. Each block of
+//! weights and of inputs is scaled to a Euclidean length of at most √2³¹, so by the Cauchy-Schwarz
+//! inequality their product fits 32 bits. A typical value keeps 13 bits, where an F16 has 11.
+//!
+//! A block is a scale, a correction for `Simd::dot_two_pairs`, and then for every four columns the
+//! pair of the even ones and the pair of the odd ones.
+
+use std::arch::x86_64::*;
+use std::marker::PhantomData;
+
+use super::floats::load_column;
+use super::format::{CHUNK, Q8_0, Spec};
+use super::strip::{Ahead, Kernel, Sums};
+use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
+
+const BLOCK: usize = 128;
+/// 32-bit values in a block, for each row or token.
+const SLOTS: usize = 2 + BLOCK / 2;
+/// √2³¹, less room for rounding.
+const MAX_LENGTH: f32 = 46300.0;
+/// A value that keeps a block within `MAX_LENGTH` even if all its columns have it.
+const SAFE_VALUE: f32 = 4092.0;
+/// So that a weight plus an input fits a word.
+const MAX_VALUE: f32 = 16383.0;
+/// Keeps scales and their inverses finite.
+const TINY: f32 = 1e-30;
+
+pub struct Words<F>(PhantomData<F>);
+
+impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
+    const BLOCK: usize = BLOCK;
+    const INPUT_BYTES: usize = 4 * SLOTS;
+    const EXPANDED_BYTES: usize = S::BYTES * SLOTS;
+
+    unsafe fn prepare(input: &[f32], prepared: *mut u8) {
+        // SAFETY: every `S` includes AVX2, and the caller gives room for each block.
+        unsafe {
+            compiled_for!(Avx2, {
+                for (index, block) in input.chunks(BLOCK).enumerate() {
+                    quantise(block, prepared.cast::<i32>().wrapping_add(index * SLOTS));
+                }
+            })
+        }
+    }
+
+    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
+        // SAFETY: the caller gives that many columns of each. Q8_0 comes here only with AVX2.
+        unsafe {
+            compiled_for!(S, {
+                for index in 0..columns.div_ceil(BLOCK) {
+                    let from =
+                        packed.wrapping_add(index * BLOCK / CHUNK * F::PACKED_BYTES * S::LANES);
+                    let to = expanded.wrapping_add(index * SLOTS * S::BYTES);
+                    let columns = BLOCK.min(columns - index * BLOCK);
+                    match F::BITS {
+                        16 => expand_floats::<S, F>(from, columns, to.cast()),
+                        _ => expand_bytes(from, columns / CHUNK, to.cast()),
+                    }
+                }
+            })
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn tile<const TOKENS: usize>(
+        panels: [*const u8; 2],
+        inputs: [*const u8; TOKENS],
+        columns: usize,
+        ahead: &mut Ahead,
+    ) -> Sums<S, TOKENS> {
+        let weight = |side: usize, slot: usize| panels[side].cast::<S::Ints>().wrapping_add(slot);
+        let input = |token: usize, slot: usize| inputs[token].cast::<i32>().wrapping_add(slot);
+        // SAFETY: the caller gives that many columns of each panel and input.
+        unsafe {
+            let mut sums = [[S::splat(0.0); 2]; TOKENS];
+            for block in 0..columns.div_ceil(BLOCK) {
+                let start = block * SLOTS;
+                let mut totals = [[S::splat_int(0); 2]; TOKENS];
+                for token in 0..if S::VNNI { 0 } else { TOKENS } {
+                    let correction = S::splat_int(load(input(token, start + 1)));
+                    for side in 0..2 {
+                        totals[token][side] =
+                            S::add_ints(correction, load(weight(side, start + 1)));
+                    }
+                }
+                for chunk in 0..BLOCK.min(columns - block * BLOCK) / CHUNK {
+                    ahead.advance();
+                    unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                        let slot = start + 2 + 16 * chunk + 2 * quad;
+                        let weights = [load(weight(0, slot)), load(weight(1, slot))];
+                        for token in 0..TOKENS {
+                            let even = S::splat_int(load(input(token, slot)));
+                            let odd = S::splat_int(load(input(token, slot + 1)));
+                            for side in 0..2 {
+                                let total = &mut totals[token][side];
+                                *total = S::dot_two_pairs(*total, weights[side], [even, odd]);
+                            }
+                        }
+                    });
+                }
+                for token in 0..TOKENS {
+                    let scale = S::splat(load(input(token, start)));
+                    for side in 0..2 {
+                        let total = S::to_floats(totals[token][side]);
+                        let product = S::mul(total, load(weight(side, start)));
+                        sums[token][side] = S::mul_add(product, scale, sums[token][side]);
+                    }
+                }
+            }
+            sums
+        }
+    }
+}
+
+/// What to multiply a block by, from its largest magnitude and its sum of squares. NaN stays NaN.
+///
+/// # Safety
+/// The processor has `S`.
+#[inline(always)]
+unsafe fn gain<S: Simd>(largest: S::Floats, squares: S::Floats) -> S::Floats {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let unit = S::div(S::splat(1.0), S::max(S::splat(TINY), largest));
+        let by_length = S::div(S::splat(MAX_LENGTH), S::sqrt(squares));
+        // The lower bound matters only when the squares overflow.
+        let gain = S::max(S::mul(unit, S::splat(SAFE_VALUE)), by_length);
+        S::min(S::mul(unit, S::splat(MAX_VALUE)), gain)
+    }
+}
+
+/// # Safety
+/// The processor has AVX2, and `to` has room for a block.
+#[inline(always)]
+unsafe fn quantise(block: &[f32], to: *mut i32) {
+    let sixteens = block.as_chunks::<16>().0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (mut largest, mut squares) = (Avx2::splat(0.0), Avx2::splat(0.0));
+        for values in sixteens {
+            let [a, b] = load::<[__m256; 2]>(values);
+            largest = Avx2::max(largest, Avx2::max(Avx2::abs(a), Avx2::abs(b)));
+            squares = Avx2::add(squares, Avx2::mul_add(a, a, Avx2::mul(b, b)));
+        }
+        let (largest, squares) = (Avx2::max_lane(largest), Avx2::sum_lanes(squares));
+        let gain = gain::<Avx2>(Avx2::splat(largest), Avx2::splat(squares));
+        let mut crossed = _mm256_setzero_si256();
+        for (index, values) in sixteens.iter().enumerate() {
+            let [a, b] = load::<[__m256; 2]>(values);
+            let words = _mm256_packs_epi32(
+                Avx2::round(Avx2::mul(a, gain)),
+                Avx2::round(Avx2::mul(b, gain)),
+            );
+            let words = _mm256_permute4x64_epi64::<0xD8>(words);
+            let pairs = _mm256_shufflehi_epi16::<0xD8>(_mm256_shufflelo_epi16::<0xD8>(words));
+            store(to.wrapping_add(2 + 8 * index), pairs);
+            crossed = Avx2::dot_pairs(crossed, pairs, _mm256_srli_epi64::<32>(pairs));
+        }
+        store(to, 1.0 / _mm256_cvtss_f32(gain));
+        store(
+            to.wrapping_add(1),
+            load::<[i32; 8]>(&crossed).into_iter().fold(0, i32::wrapping_sub),
+        );
+    }
+}
+
+/// # Safety
+/// The processor has `S`, `from` has that many packed columns, and `to` has room for a block.
+#[inline(always)]
+unsafe fn expand_floats<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *mut S::Ints) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (mut largest, mut squares) = ([S::splat(0.0); 4], [S::splat(0.0); 4]);
+        for quad in 0..columns / 4 {
+            for index in 0..4 {
+                let values = load_column::<S, F>(from, 4 * quad + index);
+                largest[index] = S::max(largest[index], S::abs(values));
+                squares[index] = S::mul_add(values, values, squares[index]);
+            }
+        }
+        let gain = gain::<S>(
+            S::max(S::max(largest[0], largest[1]), S::max(largest[2], largest[3])),
+            S::add(S::add(squares[0], squares[1]), S::add(squares[2], squares[3])),
+        );
+        let mut crossed = S::splat_int(0);
+        for quad in 0..columns / 4 {
+            let mut words = [S::splat_int(0); 4];
+            for index in 0..4 {
+                words[index] = S::round(S::mul(load_column::<S, F>(from, 4 * quad + index), gain));
+            }
+            let (even, odd) = (S::pair(words[0], words[2]), S::pair(words[1], words[3]));
+            store(to.wrapping_add(2 + 2 * quad), [even, odd]);
+            if !S::VNNI {
+                crossed = S::dot_pairs(crossed, even, odd);
+            }
+        }
+        store(to, S::div(S::splat(1.0), gain));
+        store(to.wrapping_add(1), S::sub_ints(S::splat_int(0), crossed));
+    }
+}
+
+/// Brings up to four Q8_0 blocks to one scale.
+///
+/// # Safety
+/// The processor has AVX2, `from` has that many packed blocks, and `to` has room for one of words.
+#[inline(always)]
+unsafe fn expand_bytes(from: *const u8, blocks: usize, to: *mut __m256i) {
+    let block = |index: usize| from.wrapping_add(index * Q8_0::PACKED_BYTES * Avx2::LANES);
+    // SAFETY: the caller's promise.
+    unsafe {
+        let (mut largest, mut not_finite) = (Avx2::splat(TINY), Avx2::splat(0.0));
+        for index in 0..blocks {
+            let scale = Avx2::load_f16(block(index));
+            largest = Avx2::max(largest, Avx2::abs(scale));
+            not_finite = Avx2::mul_add(scale, Avx2::splat(0.0), not_finite);
+        }
+        let gain = Avx2::div(Avx2::splat(SAFE_VALUE), largest);
+        let mut crossed = _mm256_setzero_si256();
+        for index in 0..blocks {
+            let factors = Avx2::round(Avx2::mul(Avx2::load_f16(block(index)), gain));
+            let factors = Avx2::pair(factors, factors);
+            let values = block(index).wrapping_add(Q8_0::VALUES_AT * Avx2::LANES).cast::<__m256i>();
+            for quad in 0..8 {
+                // With a byte in the top of a word, this gives `byte * factor / 128`.
+                let bytes = load(values.wrapping_add(quad));
+                let even = _mm256_mulhrs_epi16(_mm256_slli_epi16::<8>(bytes), factors);
+                let odd = _mm256_mulhrs_epi16(Avx2::and(bytes, _mm256_set1_epi16(!0xFF)), factors);
+                store(to.wrapping_add(2 + 16 * index + 2 * quad), [even, odd]);
+                crossed = Avx2::dot_pairs(crossed, even, odd);
+            }
+        }
+        store(to, Avx2::mul_add(largest, Avx2::splat(128.0 / SAFE_VALUE), not_finite));
+        store(to.wrapping_add(1), Avx2::sub_ints(_mm256_setzero_si256(), crossed));
+    }
+}
