@@ -13,7 +13,7 @@ use tokio::runtime::{self, Runtime};
 
 use super::name::Name;
 use super::store::{Listing, RemoteFile, is_hash};
-use crate::{Error, LoadStage, ModelOptions, Result};
+use crate::{Error, ModelOptions, Result};
 
 /// How often the progress callback gets to cancel while nothing arrives.
 const TICK: Duration = Duration::from_millis(200);
@@ -24,7 +24,6 @@ type Report<'a> = &'a dyn Fn(u64) -> Result<()>;
 
 pub struct Client<'a> {
     name: &'a Name,
-    options: &'a ModelOptions,
     repository: HFRepository<RepoTypeModel>,
     /// The longest silence that is not a failure.
     patience: Duration,
@@ -32,7 +31,7 @@ pub struct Client<'a> {
 }
 
 impl<'a> Client<'a> {
-    pub fn new(name: &'a Name, options: &'a ModelOptions) -> Result<Self> {
+    pub fn new(name: &'a Name, options: &ModelOptions) -> Result<Self> {
         let runtime = runtime::Builder::new_current_thread().enable_all().build()?;
         let mut builder = HFClientBuilder::new().retry_max_attempts(2);
         if let Some(endpoint) = &options.hub.endpoint {
@@ -45,11 +44,12 @@ impl<'a> Client<'a> {
         let seconds = std::env::var("HF_HUB_DOWNLOAD_TIMEOUT").ok();
         let seconds = seconds.and_then(|seconds| seconds.trim().parse().ok()).unwrap_or(30);
         let repository = client.model(&name.owner, &name.model);
-        Ok(Self { name, options, repository, patience: Duration::from_secs(seconds), runtime })
+        Ok(Self { name, repository, patience: Duration::from_secs(seconds), runtime })
     }
 
     pub fn listing(&self) -> Result<Listing> {
-        let waiting = || self.options.progress.report(LoadStage::Download, 0, 0);
+        // There is no total to report yet.
+        let waiting = || Ok(());
         let about = self.repository.info().revision(&self.name.revision).send();
         let commit = self.wait(about, &waiting)?.sha.filter(|commit| is_hash(commit));
         let commit = commit.ok_or_else(|| self.name.error("the hub named no valid commit"))?;
@@ -170,6 +170,7 @@ fn explain(error: &HFError) -> String {
             let cause = std::iter::successors(Some(first), |error| error.source()).last();
             format!("the connection to the hub failed: {}", cause.unwrap_or(first))
         }
+        HFError::Url(error) => format!("the hub's address (HF_ENDPOINT) is not valid: {error}"),
         other => other.to_string(),
     }
 }
