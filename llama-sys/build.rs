@@ -8,6 +8,8 @@ use vendor::Language;
 /// As upstream does: parsing the shared headers is most of the time that a model's file takes.
 const MODELS_PER_UNIT: usize = 40;
 
+const GLUE: [&str; 3] = ["llama-context-lazy.cpp", "llama-extra.cpp", "llama-try.cpp"];
+
 fn main() {
     let path_in = |variable| PathBuf::from(env::var_os(variable).unwrap());
     let root = path_in("DEP_LMRS_GGML_SOURCE");
@@ -23,6 +25,7 @@ fn main() {
     let source = root.join("src");
     let mut files = vendor::files_in(&source);
     files.retain(|file| file.extension().is_some_and(|extension| extension == "cpp"));
+    files.retain(|file| !file.ends_with("llama-context.cpp"));
     let (core, models): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|file| file.parent() == Some(&source));
 
@@ -34,7 +37,7 @@ fn main() {
         .opt_level(2)
         .include(barrier)
         .files(core)
-        .files(["llama-try.cpp", "llama-extra.cpp"].map(|file| native.join(file)))
+        .files(GLUE.map(|file| native.join(file)))
         .objects(models)
         .compile("lmrs_llama");
 

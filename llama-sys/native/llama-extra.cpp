@@ -10,6 +10,7 @@
 #include "llama-model.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 const ggml_tensor * lmrs_extra_tensor(const llama_model * model, const char * name) {
@@ -53,7 +54,17 @@ bool lmrs_extra_cell_positions(const llama_context * context, int32_t layer, lla
     return true;
 }
 
-bool lmrs_extra_keys_rotate(const llama_model * model) {
+bool lmrs_extra_keys_rotate(const llama_context * context) {
+    const llama_model * model = &context->get_model();
+    const llama_hparams & shape = model->hparams;
+    const llama_cparams & rope = context->get_cparams();
+    // Architectures differ in which of these settings reach their sliding-window layers.
+    const bool overridden = rope.rope_freq_base != shape.rope_freq_base_train ||
+                            rope.rope_freq_scale != shape.rope_freq_scale_train;
+    const bool uneven_yarn = rope.yarn_ext_factor != 0.0f && rope.rope_freq_scale != shape.rope_freq_scale_train_swa;
+    if (shape.is_swa_any() && (overridden || uneven_yarn)) {
+        return false;
+    }
     switch (model->arch) {
         // These leave RoPE out of some layers, and do not tell the cache.
         case LLM_ARCH_AFMOE:
@@ -65,10 +76,15 @@ bool lmrs_extra_keys_rotate(const llama_model * model) {
         case LLM_ARCH_MUSE_GLIMMER:
         case LLM_ARCH_SMALLTHINKER:
         case LLM_ARCH_SMOLLM3:
+        // These scale each channel of a key after rotating it.
+        case LLM_ARCH_HUNYUAN_DENSE:
+        case LLM_ARCH_HUNYUAN_MOE:
+        case LLM_ARCH_HUNYUAN_VL:
+        case LLM_ARCH_MAINCODER:
             return false;
         default:
             return llama_model_rope_type(model) != LLAMA_ROPE_TYPE_NONE && !model->pos_embd &&
-                   model->hparams.f_max_alibi_bias == 0.0f;
+                   shape.f_max_alibi_bias == 0.0f;
     }
 }
 
@@ -89,6 +105,10 @@ void lmrs_extra_divide(llama_context * context, llama_seq_id sequence, llama_pos
 }
 
 void lmrs_extra_apply_shift(llama_context * context) {
+    if (!lmrs_extra_is_plain_cache(context)) {
+        context->memory_update(false);
+        return;
+    }
     // llama.cpp aborts on a part that has no layer to rotate.
     const auto rotates = [&](uint32_t layer) { return context->get_model().hparams.has_rope(layer); };
     for (const llama_kv_cache * cache : parts_of(context)) {
@@ -97,6 +117,15 @@ void lmrs_extra_apply_shift(llama_context * context) {
             const_cast<llama_kv_cells &>(cache->get_cells(0)).reset_shift();
         }
     }
+    // RoPE also scales by an attention factor, which the cached keys already carry. This one
+    // comes out as 1.
+    struct restore_factor {
+        llama_cparams & rope;
+        const float factor = rope.yarn_attn_factor;
+        ~restore_factor() { rope.yarn_attn_factor = factor; }
+    } scope{ const_cast<llama_cparams &>(context->get_cparams()) };
+    const float yarn = scope.rope.yarn_ext_factor == 0.0f ? 0.0f : 0.1f * std::log(1.0f / scope.rope.rope_freq_scale);
+    scope.rope.yarn_attn_factor = 1.0f / (1.0f + yarn);
     context->memory_update(false);
 }
 

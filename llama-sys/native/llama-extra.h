@@ -30,12 +30,12 @@ bool lmrs_extra_cell_positions(const struct llama_context * context, int32_t lay
 
 // Whether moving a token to another position amounts to rotating its key in the layers that
 // llama.cpp rotates. llama_memory_can_shift also says yes where it does not.
-bool lmrs_extra_keys_rotate(const struct llama_model * model);
+bool lmrs_extra_keys_rotate(const struct llama_context * context);
 
 // llama_memory_seq_div for a plain cache. That one rotates the keys the wrong way.
 void lmrs_extra_divide(struct llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor);
 
-// Rotates a plain cache's shifted keys now. llama.cpp waits for the next decode, and saves stale keys.
+// Carries out shifts and copies now. llama.cpp waits for the next decode, and saves stale data.
 void lmrs_extra_apply_shift(struct llama_context * context);
 
 // Replaces `cb_eval`, so that a context pays for a callback only while it needs one.

@@ -1472,7 +1472,7 @@ unsafe extern "C" {
         room: usize,
     ) -> bool;
     #[link_name = "lmrs_extra_keys_rotate"]
-    pub fn extra_keys_rotate(model: *const llama_model) -> bool;
+    pub fn extra_keys_rotate(context: *const llama_context) -> bool;
     #[link_name = "lmrs_extra_divide"]
     pub fn extra_divide(
         context: *mut llama_context,

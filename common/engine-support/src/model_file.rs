@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{ErrorKind, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
 
 use crate::{Error, Result};
 
@@ -20,6 +21,7 @@ pub enum Format {
 pub struct ModelFile {
     path: PathBuf,
     size: u64,
+    modified: Option<SystemTime>,
     file: Mutex<File>,
 }
 
@@ -68,7 +70,12 @@ impl ModelFile {
         if !start.starts_with(magic) {
             return Err(invalid(path, identify(&start, format)));
         }
-        Ok(Self { path: path.to_owned(), size: about.len(), file: Mutex::new(file) })
+        Ok(Self {
+            path: path.to_owned(),
+            size: about.len(),
+            modified: about.modified().ok(),
+            file: Mutex::new(file),
+        })
     }
 
     /// Its length in bytes.
@@ -84,6 +91,12 @@ impl ModelFile {
         let mut bytes = crate::reserve(length as usize)?;
         bytes.resize(length as usize, 0);
         let mut file = self.file.lock().unwrap_or_else(PoisonError::into_inner);
+        let about = file.metadata().map_err(Error::in_file(&self.path))?;
+        if (about.len(), about.modified().ok()) != (self.size, self.modified) {
+            let changed =
+                "it has been overwritten since it was loaded, so it no longer identifies the model";
+            return Err(Error::in_file(&self.path)(std::io::Error::other(changed)));
+        }
         file.seek(SeekFrom::Start(offset))
             .and_then(|_| file.read_exact(&mut bytes))
             .map_err(Error::in_file(&self.path))?;

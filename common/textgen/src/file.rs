@@ -13,17 +13,22 @@ use crate::{Error, Result};
 /// What `write` returns, or [`Error::File`].
 pub fn replace(path: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let failed = Error::in_file(path);
-    let absolute = std::path::absolute(path).map_err(&failed)?;
+    // Through a link, so that the link stays and its target changes.
+    let absolute = path.canonicalize().or_else(|_| std::path::absolute(path)).map_err(&failed)?;
+    let old = std::fs::metadata(&absolute).ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(failed(std::io::Error::other("it is not a regular file")));
+    }
     // Not `tempfile`'s own creation, whose owner-only mode would outlive the rename.
     let temporary = tempfile::Builder::new()
         .suffix(".partial")
         .make_in(absolute.parent().unwrap_or(&absolute), |name| File::create_new(name))
         .map_err(&failed)?;
-    if let Ok(old) = std::fs::metadata(path) {
+    if let Some(old) = old {
         temporary.as_file().set_permissions(old.permissions()).map_err(&failed)?;
     }
     write(temporary.path())?;
     temporary.as_file().sync_all().map_err(&failed)?;
-    temporary.persist(path).map_err(|error| failed(error.error))?;
+    temporary.persist(&absolute).map_err(|error| failed(error.error))?;
     Ok(())
 }

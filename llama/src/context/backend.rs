@@ -68,7 +68,7 @@ impl Backend for Context {
         let mut cache = self.kv_cache();
         let edit =
             |at: u32| if at < start { Some(at) } else { (at >= end).then(|| at - (end - start)) };
-        if cache.check_window(FIRST, edit).is_err() {
+        if cache.check_window(FIRST, false, edit).is_err() {
             return Ok(false);
         }
         cache.remove(FIRST, start..end)?;

@@ -215,6 +215,7 @@ impl Context {
         let mut attention = attention.into_iter();
         let copy = |index| {
             let row = self.raw.output(index)?;
+            self.saw_nan |= row[0].is_nan();
             let mut logits = crate::reserve(row.len())?;
             logits.extend_from_slice(row);
             Ok(Output { logits, attention: attention.next() })

@@ -72,6 +72,7 @@ impl<'a> KvCache<'a> {
     #[doc(alias = "llama_memory_clear")]
     pub fn clear(&mut self) -> Result<()> {
         self.context.raw.clear()?;
+        self.context.saw_nan = false;
         (0..self.context.sequences()).for_each(|index| self.context.ledger.clear(index));
         Ok(())
     }
@@ -94,7 +95,7 @@ impl<'a> KvCache<'a> {
             return self.clear_sequence(sequence);
         }
         self.check_editable()?;
-        self.check_window(sequence, |at| (!positions.contains(&at)).then_some(at))?;
+        self.check_window(sequence, false, |at| (!positions.contains(&at)).then_some(at))?;
         self.context.raw.remove(sequence, positions)?;
         self.context.ledger.remove(sequence.0 as usize, indices);
         Ok(())
@@ -117,7 +118,7 @@ impl<'a> KvCache<'a> {
             positions = ALL;
         } else {
             self.check_editable()?;
-            self.check_window(from, |at| positions.contains(&at).then_some(at))?;
+            self.check_window(from, false, |at| positions.contains(&at).then_some(at))?;
         }
         if from == to {
             self.remove(to, ..positions.start)?;
@@ -211,12 +212,13 @@ impl<'a> KvCache<'a> {
                 "the tokens would move to {first}..={last}, but only {lowest}..={highest} is free"
             )
         })?;
-        self.check_window(sequence, |at| {
+        let index = sequence.0 as usize;
+        let shared = self.context.ledger.shared(index, indices.clone()) > 0;
+        self.check_window(sequence, shared, |at| {
             Some(if positions.contains(&at) { target(at) as u32 } else { at })
         })?;
 
-        let index = sequence.0 as usize;
-        if self.context.ledger.shared(index, indices.clone()) > 0 {
+        if shared {
             self.unshare(sequence)?;
         }
         apply(&mut self.context.raw)?;
@@ -247,6 +249,9 @@ impl<'a> KvCache<'a> {
     pub(super) fn clear_sequence(&mut self, sequence: SeqId) -> Result<()> {
         self.context.raw.remove(sequence, ALL)?;
         self.context.ledger.clear(sequence.0 as usize);
+        if self.context.saw_nan && self.context.ledger.used_cells() == 0 {
+            return self.clear();
+        }
         Ok(())
     }
 
@@ -260,17 +265,21 @@ impl<'a> KvCache<'a> {
         ))
     }
 
-    /// Sliding-window layers drop old tokens when cells are reused, and when a sequence is saved.
+    /// Sliding-window layers drop old tokens when cells are reused, and when a sequence is saved or unshared.
     /// Refuses an edit that would bring one back into the window. `edit` maps a position to its
     /// new one, or removes it.
     pub(super) fn check_window(
         &self,
         sequence: SeqId,
+        unsharing: bool,
         edit: impl Fn(u32) -> Option<u32>,
     ) -> Result<()> {
         let Some(window) = self.context.model.sliding_window() else { return Ok(()) };
         let positions = &self.context.sequence(sequence)?.positions;
-        let oldest = self.context.raw.held(sequence)?.map_or(u32::MAX, |(oldest, _)| oldest);
+        let mut oldest = self.context.raw.held(sequence)?.map_or(u32::MAX, |(oldest, _)| oldest);
+        if let Some(&last) = positions.last().filter(|_| unsharing) {
+            oldest = oldest.max((last + 1).saturating_sub(window as u32));
+        }
         let highest = |positions: &[u32]| positions.iter().rev().find_map(|&at| edit(at));
         let dropped = &positions[..positions.partition_point(|&at| at < oldest)];
         match (highest(dropped), highest(positions)) {

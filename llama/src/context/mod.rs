@@ -41,6 +41,8 @@ pub struct Context {
     capacity: Option<usize>,
     ledger: Ledger,
     steering: Steering,
+    /// A NaN in an unused cell still reaches the logits, until the cache is zeroed.
+    saw_nan: bool,
     cancelled: raw::Signal,
     timings: Timings,
 }
@@ -89,7 +91,8 @@ impl Context {
         let facts = model.facts();
         let capacity = options.check(facts)?;
         let raw = raw::Context::new(model.raw(), &options, capacity, raw::Readout::Logits)?;
-        if facts.has_encoder || facts.diffusion || !raw.has_memory() || !raw.is_causal() {
+        let headless = facts.has_encoder || model.architecture() == "llama-embed";
+        if headless || facts.diffusion || !raw.has_memory() || !raw.is_causal() {
             return Err(Error::Unsupported(format!(
                 "this {} model does not generate text token by token; \
                  an encoder goes to `Embedder` or `Reranker`",
@@ -104,6 +107,7 @@ impl Context {
             ledger: Ledger::new(options.sequences),
             options,
             steering: Steering::default(),
+            saw_nan: false,
             cancelled: raw::Signal::default(),
             timings: Timings::default(),
         };

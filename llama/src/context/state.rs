@@ -106,7 +106,9 @@ impl Context {
     fn engine_version(&self) -> String {
         let values = if self.options.flash_attention == Some(false) { "columns" } else { "rows" };
         let (whole, one) = (llama_sys::LLAMA_SESSION_VERSION, llama_sys::LLAMA_STATE_SEQ_VERSION);
-        format!("{} state {whole}.{one} values in {values}", raw::version())
+        let long = self.model.long_rope_beyond().is_some_and(|length| self.raw.cells() > length);
+        let rope = if long { " with long RoPE" } else { "" };
+        format!("{} state {whole}.{one} values in {values}{rope}", raw::version())
     }
 
     /// Stored in users' files: neither the names nor the spelling of the values may change.

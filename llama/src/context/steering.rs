@@ -76,6 +76,9 @@ impl Context {
                 }
             }
         }
+        require(sum.iter().all(|value| value.is_finite()), || {
+            "the scaled control vectors are not finite".to_owned()
+        })?;
         let mut name = String::new();
         if sum.iter().all(|&value| value == 0.0) {
             sum.clear();

@@ -36,7 +36,9 @@ impl Encoder {
             let name = model.architecture();
             return Err(Error::Unsupported(format!("a {name} model gives no embeddings")));
         }
-        let trained = facts.learned_positions.unwrap_or(facts.trained_length);
+        // Past LongRoPE's threshold, one long text would change the vectors of the others.
+        let trained =
+            facts.learned_positions.or(model.long_rope_beyond()).unwrap_or(facts.trained_length);
         let limit = options.max_tokens.unwrap_or(trained);
         // Room for the tokens around a pair of texts.
         if !(8.min(trained)..=trained).contains(&limit) || limit < 4 {

@@ -58,7 +58,6 @@ pub(crate) struct Facts {
     pub diffusion: bool,
     pub has_encoder: bool,
     pub has_decoder: bool,
-    pub keys_rotate: bool,
 }
 
 #[derive(Clone)]
@@ -258,6 +257,14 @@ impl Model {
     /// A value of the metadata whose key starts with the architecture's name.
     pub(crate) fn setting(&self, name: &str) -> Option<&str> {
         self.metadata().get(&format!("{}.{name}", self.architecture())).map(String::as_str)
+    }
+
+    /// A LongRoPE model rotates keys differently in a cache that is larger than this.
+    pub(crate) fn long_rope_beyond(&self) -> Option<usize> {
+        self.raw().tensor(c"rope_factors_long.weight")?;
+        let original =
+            self.setting("rope.scaling.original_context_length").and_then(|n| n.parse().ok());
+        Some(original.unwrap_or(self.trained_length()))
     }
 
     pub(crate) fn overrides(&self) -> &str {

@@ -25,8 +25,10 @@ pub struct Context {
     /// Rotating BF16 keys aborts. Quantised ones crash or come out wrong at many head sizes.
     pub(super) keys_are_floats: bool,
     pub(super) shift_pending: bool,
-    /// The last is in use. The engine pauses a replaced pool later, so none can be freed early.
+    /// The last is attached. The engine pauses the one before at its next graph, so that stays.
     pools: Vec<ThreadPool>,
+    /// Whether a graph may have run on the last pool.
+    pub(super) pool_seen: bool,
     adapters: Vec<Arc<Adapter>>,
     pub(super) model: Arc<Model>,
 }
@@ -72,7 +74,8 @@ impl Context {
         let params = parameters(options, capacity, readout);
         let pointer = {
             // A YaRN context rewrites the model's trained length.
-            let _writing = model.writing();
+            let yarn = matches!(options.rope_scaling, Some(RopeScaling::Yarn { .. }));
+            let _locks = (yarn.then(|| model.writing()), (!yarn).then(|| model.reading()));
             // SAFETY: the model has weights, and the barrier turns a failed check into an error.
             catch(|out| unsafe { sys::try_llama_init_from_model(out, model.as_ptr(), params) })?
         };
@@ -86,6 +89,7 @@ impl Context {
             keys_are_floats: matches!(options.key_type, CacheType::F16 | CacheType::F32),
             shift_pending: false,
             pools: Vec::new(),
+            pool_seen: false,
             adapters: Vec::new(),
             model: Arc::clone(model),
         };
@@ -105,6 +109,12 @@ impl Context {
         unsafe { sys::llama_get_causal_attn(self.as_ptr()) }
     }
 
+    /// The size of the cache, which the engine rounds up.
+    pub fn cells(&self) -> usize {
+        // SAFETY: the context is alive.
+        unsafe { sys::llama_n_ctx_seq(self.as_ptr()) as usize }
+    }
+
     /// The most tokens that one batch can take.
     pub fn batch_limit(&self) -> usize {
         // SAFETY: the context is alive.
@@ -115,10 +125,13 @@ impl Context {
         let most = crate::threads::checked(decoding)?.max(crate::threads::checked(prompt)?);
         if self.pools.last().is_none_or(|pool| pool.threads < most) {
             let pool = ThreadPool::new(most)?;
-            // SAFETY: the pool is kept until the context is freed.
+            // SAFETY: the pool is kept for as long as the engine can know it.
             unsafe {
                 sys::llama_attach_threadpool(self.as_ptr(), pool.pointer.as_ptr(), ptr::null_mut())
             };
+            if !std::mem::take(&mut self.pool_seen) {
+                self.pools.pop();
+            }
             self.pools.push(pool);
         }
         // SAFETY: both counts are positive, and within the pool's.
@@ -227,7 +240,10 @@ impl Context {
             sys::llama_set_abort_callback(context, None, ptr::null_mut());
             status
         };
-        self.processed = matches!(status, Ok(0));
+        (self.processed, self.pool_seen) = (matches!(status, Ok(0)), true);
+        if self.processed {
+            self.pools.drain(..self.pools.len() - 1);
+        }
         match status? {
             0 => Ok(Outcome::Done),
             1 => Ok(Outcome::NoRoom),

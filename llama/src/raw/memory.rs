@@ -8,8 +8,8 @@ use super::{Context, attempt, catch, logged_failure};
 use crate::{Error, Result, SeqId};
 
 fn bounds(positions: Range<u32>) -> (i32, i32) {
-    let clamp = |position: u32| position.min(i32::MAX as u32) as i32;
-    (clamp(positions.start), clamp(positions.end))
+    // Some caches take only -1 for an open end.
+    (positions.start.min(i32::MAX as u32) as i32, i32::try_from(positions.end).unwrap_or(-1))
 }
 
 impl Context {
@@ -32,9 +32,8 @@ impl Context {
     pub fn can_shift(&self) -> bool {
         self.has_plain_cache()
             && self.keys_are_floats
-            && self.model.facts().is_ok_and(|facts| facts.keys_rotate)
-            // SAFETY: the memory is the live context's.
-            && unsafe { sys::llama_memory_can_shift(self.memory()) }
+            // SAFETY: the context and its memory are alive.
+            && unsafe { sys::extra_keys_rotate(self.as_ptr()) && sys::llama_memory_can_shift(self.memory()) }
     }
 
     /// The lowest and highest position that every layer holds for a sequence.
@@ -64,7 +63,14 @@ impl Context {
 
     pub fn copy(&mut self, from: SeqId, to: SeqId, positions: Range<u32>) -> Result<()> {
         let (from, to, (start, end)) = (self.seq(from)?, self.seq(to)?, bounds(positions));
-        // SAFETY: the ids are in range, and a unified cache can copy any positions.
+        if !self.has_plain_cache() {
+            if (start, end) != (0, -1) {
+                return Err(Error::Unsupported("this model copies only whole sequences".into()));
+            }
+            // One of these caches is never unified, and defers its copies.
+            self.shift_pending = true;
+        }
+        // SAFETY: the ids are in range, and a plain cache, being unified, can copy any positions.
         attempt(|| unsafe { sys::try_llama_memory_seq_cp(self.memory(), from, to, start, end) })
     }
 
@@ -76,6 +82,7 @@ impl Context {
 
     pub fn divide(&mut self, seq: SeqId, positions: Range<u32>, divisor: u32) -> Result<()> {
         let (id, (start, end)) = (self.start_shift(seq)?, bounds(positions));
+        let end = if end < 0 { i32::MAX } else { end };
         let divisor = divisor.clamp(1, i32::MAX as u32) as i32;
         // SAFETY: the id is in range, the cache is a plain one, and the divisor is positive.
         attempt(|| unsafe { sys::try_extra_divide(self.as_ptr(), id, start, end, divisor) })
@@ -89,11 +96,12 @@ impl Context {
         self.seq(seq)
     }
 
-    /// Rotates moved keys, which must happen before they are saved or a decode can be cancelled.
+    /// Finishes shifts and copies, before they are saved or a decode can be cancelled.
     pub(super) fn apply_shift(&mut self) -> Result<()> {
         if std::mem::take(&mut self.shift_pending) {
+            self.pool_seen = true;
             let _reading = self.model.reading();
-            // SAFETY: only a plain cache can have been shifted.
+            // SAFETY: the context is alive.
             attempt(|| unsafe { sys::try_extra_apply_shift(self.as_ptr()) })?;
         }
         Ok(())

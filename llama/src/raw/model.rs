@@ -9,7 +9,7 @@ use llama_sys::ggml::cpu::{Weights, with_weights};
 use llama_sys::{self as sys, ggml};
 
 use super::tensor::Tensor;
-use super::{blame, c_path, catch, device, init, logged_failure, text};
+use super::{blame, c_path, catch, device, init, log, logged_failure, text};
 use crate::model::{Facts, LayerShape};
 use crate::{DeviceKind, Error, MetadataValue, ModelOptions, Result, Split};
 
@@ -105,6 +105,10 @@ impl Model {
             .and_then(|pointer| NonNull::new(pointer).ok_or_else(logged_failure))
             .map_err(blame(paths.first().copied().unwrap_or(Path::new(""))))?;
         let mut model = Self { pointer, facts: None, lock: RwLock::new(()), _tensor_rules: rules };
+        let complaint = log::take_error();
+        if complaint.contains(log::IGNORED_OVERRIDE) {
+            return Err(Error::InvalidArgument(complaint));
+        }
         if !vocab_only {
             model.facts = Some(model.read_facts()?);
         }
@@ -175,7 +179,6 @@ impl Model {
                 diffusion: sys::llama_model_is_diffusion(model),
                 has_encoder: sys::llama_model_has_encoder(model),
                 has_decoder: sys::llama_model_has_decoder(model),
-                keys_rotate: sys::extra_keys_rotate(model),
             })
         }
     }

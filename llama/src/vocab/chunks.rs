@@ -52,16 +52,3 @@ impl Cutter {
 fn pair_index(pair: &[u8]) -> usize {
     usize::from(pair[0]) << 8 | usize::from(pair[1])
 }
-
-/// The most bytes of `text` in which no word ends at white space. No splitter's match is much
-/// longer than that.
-pub fn longest_run(text: &str) -> usize {
-    let (mut longest, mut start) = (0, 0);
-    for (at, pair) in text.as_bytes().windows(2).enumerate() {
-        // One splitter matches any mix of slashes and line breaks.
-        if pair[1].is_ascii_whitespace() && !pair[0].is_ascii_whitespace() && pair[0] != b'/' {
-            (longest, start) = (longest.max(at + 1 - start), at + 1);
-        }
-    }
-    longest.max(text.len() - start)
-}

@@ -1,4 +1,4 @@
-use textgen::{TokenKind, Utf8Decoder, Vocabulary};
+use textgen::{Utf8Decoder, Vocabulary};
 
 use super::Vocab;
 use crate::{Result, Token};
@@ -36,7 +36,7 @@ impl Decoder {
         if self.opens && self.vocab.adds_space_prefix() {
             bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
         }
-        self.opens = self.vocab.kind(token)? == TokenKind::Control;
+        self.opens = self.vocab.table_with(token)?.attributes(token).is_special();
         self.text.clear();
         self.utf8.push(bytes, &mut self.text);
         Ok(&self.text)

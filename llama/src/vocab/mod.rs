@@ -1,5 +1,6 @@
 mod chunks;
 mod decoder;
+mod limits;
 mod segments;
 mod table;
 mod tokenizer;

@@ -7,7 +7,6 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, MatchKind};
 use textgen::{Markers, Placement, TokenKind};
 
-use super::Family;
 use super::table::Table;
 use crate::{Error, Result, Token};
 
@@ -25,8 +24,7 @@ pub struct Splitter {
 impl Splitter {
     pub fn new(table: &Table) -> Result<Self> {
         let is_special = |&token: &Token| {
-            let attributes = table.attributes(token);
-            (attributes.control || attributes.added)
+            table.attributes(token).is_special()
                 && str::from_utf8(table.piece(token)).is_ok_and(|text| !text.is_empty())
         };
         let tokens: Vec<_> = table.tokens().filter(is_special).collect();
@@ -37,11 +35,12 @@ impl Splitter {
         Ok(Self { spellings, tokens })
     }
 
-    /// Splits `text` so that the engine finds no special token in any of the texts.
+    /// Splits `text` so that the engine finds no added token in any of the texts. With
+    /// `break_control`, none of them spells a control token either.
     pub fn split<'a>(
         &self,
         table: &Table,
-        family: Family,
+        break_control: bool,
         text: &'a str,
         markers: Markers<'_>,
         mut placement: Placement,
@@ -69,12 +68,7 @@ impl Splitter {
             }
             let spelling = &text[found.range()];
             searched = found.start() + spelling.chars().next().map_or(1, char::len_utf8);
-            // Byte-pair splitters part letters from punctuation, so they cannot form such a token.
-            let harmless = family == Family::BytePair
-                && !attributes.added
-                && spelling.contains(char::is_alphanumeric)
-                && spelling.ends_with(['>', ']']);
-            if !harmless {
+            if attributes.added || break_control {
                 segments.push(Segment::Text(&text[start..searched], placement));
                 (start, placement) = (searched, Placement::Continues);
             }

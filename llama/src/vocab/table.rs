@@ -15,6 +15,13 @@ pub struct Attributes {
     pub ends: bool,
 }
 
+impl Attributes {
+    /// Whether it is found by its spelling, and text after it starts anew.
+    pub fn is_special(self) -> bool {
+        self.control || self.added
+    }
+}
+
 pub struct Table {
     bytes: Vec<u8>,
     /// Where each token's bytes start, and where the last one's end.

@@ -5,13 +5,12 @@ use std::thread;
 
 use textgen::{Markers, Placement};
 
-use super::chunks::{Cutter, longest_run};
+use super::chunks::Cutter;
+use super::limits::{self, Limit, RUN_LIMIT};
 use super::segments::{Segment, Splitter};
 use super::table::Table;
-use crate::{Error, Result, Token, raw, threads};
+use crate::{Result, Token, raw, threads};
 
-/// The longest run without a word's end that is accepted.
-const RUN_LIMIT: usize = 1 << 20;
 /// What `std::regex` can take for each byte of a match.
 const STACK_PER_BYTE: usize = 512;
 /// Chunks up to this length are safe on the caller's stack.
@@ -38,6 +37,7 @@ pub struct Tokenizer {
     pub table: Table,
     splitter: Splitter,
     cutter: Cutter,
+    limits: Vec<Limit>,
 }
 
 impl Tokenizer {
@@ -55,7 +55,8 @@ impl Tokenizer {
         };
         let table = Table::read(&raw)?;
         let (splitter, cutter) = (Splitter::new(&table)?, Cutter::new(&table, family));
-        Ok(Self { raw, family, adds_space, table, splitter, cutter })
+        let limits = limits::of(metadata.get("tokenizer.ggml.pre").map_or("", String::as_str));
+        Ok(Self { raw, family, adds_space, table, splitter, cutter, limits })
     }
 
     pub fn tokenize(
@@ -64,9 +65,25 @@ impl Tokenizer {
         markers: Markers<'_>,
         placement: Placement,
     ) -> Result<Vec<Token>> {
+        let is_control = |token: &Token| self.table.attributes(*token).control;
+        let segments = self.splitter.split(&self.table, false, text, markers, placement);
+        let parsed = segments
+            .iter()
+            .filter(|s| matches!(s, Segment::Token(token) if is_control(token)))
+            .count();
+        let (count, tokens) = (segments.len(), self.tokenize_segments(segments, text.len())?);
+        if tokens.iter().copied().filter(is_control).count() == parsed {
+            return Ok(tokens);
+        }
+        // Some vocabularies can merge text into a control token. Their unknown token is one too.
+        let broken = self.splitter.split(&self.table, true, text, markers, placement);
+        if broken.len() == count { Ok(tokens) } else { self.tokenize_segments(broken, text.len()) }
+    }
+
+    fn tokenize_segments(&self, segments: Vec<Segment<'_>>, length: usize) -> Result<Vec<Token>> {
         let mut chunks = Vec::new();
         let mut longest = 0;
-        for segment in self.splitter.split(&self.table, self.family, text, markers, placement) {
+        for segment in segments {
             let Segment::Text(mut rest, mut placement) = segment else {
                 chunks.push(segment);
                 continue;
@@ -74,18 +91,13 @@ impl Tokenizer {
             while !rest.is_empty() {
                 let chunk;
                 (chunk, rest) = self.cutter.cut(rest);
-                if chunk.len() > RUN_LIMIT && longest_run(chunk) > RUN_LIMIT {
-                    return Err(Error::InvalidArgument(
-                        "the text runs for more than 1 MiB with no word ending at white space"
-                            .into(),
-                    ));
-                }
+                self.limits.iter().try_for_each(|limit| limit.check(chunk))?;
                 longest = longest.max(chunk.len());
                 chunks.push(Segment::Text(chunk, placement));
                 placement = Placement::Continues;
             }
         }
-        let workers = (text.len() / BYTES_PER_THREAD).clamp(1, threads::default());
+        let workers = (length / BYTES_PER_THREAD).clamp(1, threads::default());
         if workers == 1 && longest <= INLINE_LIMIT {
             return self.tokenize_chunks(&chunks);
         }

@@ -182,12 +182,13 @@ fn thread_counts_can_change() {
     for threads in [3, 1, 5] {
         feed(&mut context, A, &tokens(1, 5));
         context.set_threads(threads).unwrap();
+        context.set_threads(threads + 1).unwrap();
         assert_continues(&mut context, A);
     }
     context.set_prompt_threads(2).unwrap();
     assert_refused(context.set_threads(0), "threads must be 1 to 512");
     assert_refused(context.set_prompt_threads(100_000), "threads must be 1 to 512");
-    assert_eq!((context.threads(), context.prompt_threads()), (5, 2));
+    assert_eq!((context.threads(), context.prompt_threads()), (6, 2));
 }
 
 #[test]

@@ -195,7 +195,36 @@ fn clearing_gets_rid_of_nan() {
     file.tensors.insert("output.weight".into(), file.tensors["token_embd.weight"].clone());
     file.tensors.get_mut("token_embd.weight").unwrap().values[64 * 260] = f32::NAN;
     let mut context = Context::new(&load(&file), options().flash_attention(false)).unwrap();
-    assert!(feed(&mut context, A, &[Token(260); 9])[0].is_nan());
-    context.kv_cache().clear().unwrap();
-    assert_continues(&mut context, A);
+    for whole in [true, false] {
+        assert!(feed(&mut context, A, &[Token(260); 9])[0].is_nan());
+        let mut cache = context.kv_cache();
+        if whole { cache.clear() } else { cache.remove(A, ..) }.unwrap();
+        assert_continues(&mut context, A);
+    }
+}
+
+#[test]
+fn shifting_under_yarn_does_not_scale_keys_again() {
+    let tiny = Tiny { layers: 1, ..Tiny::new(Kind::Rope) };
+    let mut yarn = tiny.build();
+    yarn.set("llama.rope.scaling.type", "yarn").set("llama.rope.scaling.factor", 32.0f32);
+    for file in [yarn, tiny.build().set("llama.rope.scaling.attn_factor", 1.3f32).clone()] {
+        let mut context = context(&load(&file));
+        feed(&mut context, B, &tokens(2, 20));
+        feed(&mut context, A, &tokens(1, 40));
+        assert!(context.cut(5..30).unwrap());
+        [A, B].into_iter().for_each(|seq| assert_continues(&mut context, seq));
+    }
+}
+
+#[test]
+fn a_sliding_window_refuses_shifts_that_would_be_wrong() {
+    let model = one_layer(Kind::SlidingWindow);
+    let mut context = context(&model);
+    feed(&mut context, A, &tokens(1, 30));
+    let mut cache = context.kv_cache();
+    cache.copy(A, B, ..).unwrap();
+    cache.remove(A, 4..28).unwrap();
+    assert_refused(cache.shift(A, 28.., -24), "sliding window");
+    assert!(!Context::new(&model, options().rope_base(50.0)).unwrap().kv_cache().can_shift());
 }

@@ -103,6 +103,11 @@ fn options_are_checked_and_applied() {
         "128",
     );
 
+    assert_refused(
+        load_with(options().override_metadata("llama.rope.freq_base", MetadataValue::Integer(50))),
+        "expected float",
+    );
+
     let overridden =
         load_with(options().override_metadata("llama.rope.freq_base", MetadataValue::Float(50.0)));
     let written = load(file.clone().set("llama.rope.freq_base", 50.0f32));

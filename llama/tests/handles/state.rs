@@ -198,3 +198,49 @@ fn format_1_opens() {
         assert_continues(&mut restored, seq);
     }
 }
+
+#[test]
+fn long_rope_is_rebuilt_across_its_threshold() {
+    let mut file = Tiny::new(Kind::Rope).build();
+    file.set("llama.rope.scaling.type", "longrope")
+        .set("llama.rope.scaling.original_context_length", 512u32);
+    file.random("rope_factors_short.weight", &[16], 1, 1.0, 0.0).random(
+        "rope_factors_long.weight",
+        &[16],
+        1,
+        4.0,
+        0.0,
+    );
+    let model = load(&file);
+    let (mut short, mut long) =
+        (context(&model), Context::new(&model, options().capacity(1024)).unwrap());
+    feed(&mut short, A, &tokens(1, 30));
+    assert_eq!(long.restore(&short.save().unwrap()).unwrap(), Restored::Rebuilt);
+    assert_close(
+        &feed(&mut long, A, &tokens(2, 1)),
+        &feed(&mut long, B, &[tokens(1, 30), tokens(2, 1)].concat()),
+    );
+}
+
+#[test]
+fn an_overwritten_model_file_does_not_pass_for_the_loaded_one() {
+    with_file(&Tiny::new(Kind::Rope).build(), |path| {
+        std::fs::File::open(path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        let mut context = context(&llama::Model::load(path).unwrap());
+        Tiny { seed: 2, ..Tiny::new(Kind::Rope) }.build().write(path);
+        assert_refused(context.save(), "overwritten");
+    });
+}
+
+#[test]
+#[cfg(unix)]
+fn saving_through_a_link_changes_its_target() {
+    let (folder, state) =
+        (tempfile::tempdir().unwrap(), context(&model(Kind::Rope)).save().unwrap());
+    let [target, link] = ["target", "link"].map(|name| folder.path().join(name));
+    std::fs::write(&target, "older").unwrap();
+    std::os::unix::fs::symlink(&target, &link).unwrap();
+    state.save(&link).unwrap();
+    assert!(link.is_symlink() && State::load(&target).unwrap() == state);
+    assert_refused(state.save(folder.path()), "not a regular file");
+}

@@ -45,6 +45,8 @@ fn markers_stay_text_unless_asked_for() {
             ["<s>", "<think>", "</think>", "<|im_end|>", "<think>"]
         );
 
+        assert_eq!(vocab.decode(&parsed).unwrap(), text);
+
         // A marker is also safe from a user who supplies only part of it.
         let users = [3..16, 30..31];
         let mixed = vocab.tokenize(text, Markers::ParseOutside(&users), Placement::Opens).unwrap();
@@ -104,7 +106,17 @@ fn long_runs_fit_a_small_stack() {
                 50_000
             );
         }
-        assert_refused(vocab(splitters[0]).encode(&"a".repeat(2 << 20)), "1 MiB");
+        for (splitter, unit, limit) in [
+            ("gpt-4o", "a", "1 MiB"),
+            ("gpt-4o", "\u{a0} ", "1 MiB"),
+            ("superbpe", "7", "digits"),
+            ("jais-2", " ", "32 KiB"),
+        ] {
+            assert_refused(
+                vocab(Tokenizer::BytePair(splitter)).encode(&unit.repeat(1_100_000)),
+                limit,
+            );
+        }
     };
     std::thread::Builder::new().stack_size(2 << 20).spawn(check).unwrap().join().unwrap();
 }

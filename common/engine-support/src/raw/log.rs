@@ -6,6 +6,9 @@ use std::panic::catch_unwind;
 
 use ggml_sys as ggml;
 
+/// Part of the line that llama.cpp logs for a metadata override of the wrong type.
+pub const IGNORED_OVERRIDE: &str = "Bad metadata override type";
+
 #[derive(Default)]
 struct Log {
     /// A line that the engine has not finished, and its level.
@@ -63,7 +66,8 @@ impl Log {
             return None;
         }
         let line = std::mem::take(&mut self.line).trim_end().to_owned();
-        if self.level == ggml::GGML_LOG_LEVEL_ERROR {
+        // llama.cpp only warns of an override that it ignores.
+        if self.level == ggml::GGML_LOG_LEVEL_ERROR || line.contains(IGNORED_OVERRIDE) {
             self.first_error.get_or_insert_with(|| line.clone());
         }
         Some((self.level, line))
