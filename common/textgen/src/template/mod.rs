@@ -80,6 +80,7 @@ impl ChatTemplate {
         let mut this = match context.metadata("tokenizer.chat_template") {
             Some("chatml") => Self::chatml(),
             Some("rwkv-world") => Self::plain(),
+            Some("rwkv-raven") => Self::raven(),
             Some(jinja) => Self::new(jinja, &bos, &eos)?,
             None => {
                 return Err(failed(
@@ -104,6 +105,11 @@ impl ChatTemplate {
     /// A reply ends at a blank line, and those within a message are removed.
     pub fn plain() -> Self {
         Self::built_in(include_str!("plain.jinja")).stop("\n\n")
+    }
+
+    /// As [`plain`](Self::plain), for RWKV's Raven models, in which Bob asks and Alice answers.
+    pub fn raven() -> Self {
+        Self::plain().variable("speakers", serde_json::json!({"user": "Bob", "assistant": "Alice"}))
     }
 
     fn built_in(jinja: &str) -> Self {
