@@ -82,11 +82,7 @@ impl FromStr for Quantization {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let known =
-            Self::ALL.iter().find(|kind| kind.to_string().eq_ignore_ascii_case(name.trim()));
-        known.copied().ok_or_else(|| {
-            Error::InvalidArgument(format!("`{name}` is not one of the types {:?}", Self::ALL))
-        })
+        engine_support::type_named(name, Self::ALL)
     }
 }
 

@@ -20,3 +20,13 @@ pub fn reserve<T>(length: usize) -> Result<Vec<T>> {
     items.try_reserve_exact(length).map_err(|error| Error::Engine(error.to_string()))?;
     Ok(items)
 }
+
+/// The weight type with this name, in any letter case.
+///
+/// # Errors
+/// [`Error::InvalidArgument`], which lists the types.
+pub fn type_named<T: Copy + std::fmt::Debug>(name: &str, types: &[T]) -> Result<T> {
+    let known = types.iter().find(|kind| format!("{kind:?}").eq_ignore_ascii_case(name.trim()));
+    let unknown = || Error::InvalidArgument(format!("`{name}` is not one of the types {types:?}"));
+    known.copied().ok_or_else(unknown)
+}

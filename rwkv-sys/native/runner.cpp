@@ -1,0 +1,65 @@
+#include "runner.h"
+
+#include "barrier.h"
+#include "devices.h"
+
+namespace lmrs_rwkv {
+
+Runner::Runner(const Model & model, int threads) :
+    model(model),
+    pool(nullptr, cpu_function<void (*)(ggml_threadpool *)>("ggml_threadpool_free")) {
+    const lmrs_throwing_asserts scope;
+    std::vector<ggml_backend_t> by_priority;
+    for (ggml_backend_dev_t device : { model.gpu, cpu_device() }) {
+        if (!device) {
+            continue;
+        }
+        if (!backends.emplace_back(ggml_backend_dev_init(device, nullptr))) {
+            throw Failure(RWKV_ERROR_CTX | RWKV_ERROR_ALLOC, std::string("cannot start ") + ggml_backend_dev_name(device));
+        }
+        by_priority.push_back(backends.back().get());
+    }
+
+    // Without a pool ggml starts threads for every token. These spin briefly, then sleep.
+    ggml_threadpool_params options = ggml_threadpool_params_default(threads);
+    options.poll                   = 1;
+    pool.reset(cpu_function<ggml_threadpool * (*) (ggml_threadpool_params *)>("ggml_threadpool_new")(&options));
+    ggml_backend_t cpu = by_priority.back();
+    cpu_function<void (*)(ggml_backend_t, ggml_threadpool *)>("ggml_backend_cpu_set_threadpool")(cpu, pool.get());
+    cpu_function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(cpu, threads);
+
+    scheduler.reset(
+        ggml_backend_sched_new(by_priority.data(), nullptr, by_priority.size(), Graph::capacity(model), false, false));
+}
+
+void Runner::prepare(StepShape shape) {
+    if (graph && graph->shape == shape) {
+        return;
+    }
+    const lmrs_throwing_asserts scope;
+    ggml_backend_sched_reset(scheduler.get());
+    try {
+        graph.emplace(model, shape);
+        if (!ggml_backend_sched_alloc_graph(scheduler.get(), graph->nodes)) {
+            throw Failure(RWKV_ERROR_GRAPH | RWKV_ERROR_ALLOC, "there is no room for the activations");
+        }
+    } catch (...) {
+        graph.reset();
+        throw;
+    }
+}
+
+void Runner::step(StepShape shape, const uint32_t * tokens, float * const * states, float * logits) {
+    prepare(shape);
+    graph->states = states;
+    ggml_backend_tensor_set(graph->tokens, tokens, 0, ggml_nbytes(graph->tokens));
+    const ggml_status status = ggml_backend_sched_graph_compute(scheduler.get(), graph->nodes);
+    if (status != GGML_STATUS_SUCCESS) {
+        throw Failure(RWKV_ERROR_GRAPH, ggml_status_to_string(status));
+    }
+    if (shape.wants_logits) {
+        ggml_backend_tensor_get(graph->logits, logits, 0, ggml_nbytes(graph->logits));
+    }
+}
+
+}  // namespace lmrs_rwkv

@@ -1,0 +1,17 @@
+//! With the `system` feature, run `any_provider` alone: the rest is about the bundled engine.
+
+mod any_provider;
+#[cfg(not(feature = "system"))]
+mod c_api;
+mod conformance;
+mod evaluation;
+mod generation;
+mod loading;
+mod quantizing;
+mod reference;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod resources;
+mod support;
+mod tokenizers;
+mod two_engines;
+mod weights;
