@@ -70,6 +70,8 @@ fn in_one_piece(path: &Path, text: &str) -> Vec<Token> {
 #[ignore = "needs CONFORMANCE_DIR"]
 fn cutting_long_text_changes_no_token() {
     let mut suites = suites();
+    // WordPiece is not the engine's.
+    suites.retain(|(path, _)| !path.to_string_lossy().contains("bert"));
     let smol =
         llama::hub::fetch("HuggingFaceTB/SmolLM2-135M-Instruct", &Default::default()).unwrap();
     suites.push((smol, suites[0].1.clone()));
@@ -86,5 +88,20 @@ fn cutting_long_text_changes_no_token() {
                 vocab.encode_with(&text, EncodeOptions::default().parse_markers(true)).unwrap();
             assert!(tokens == in_one_piece(&path, &text), "{path:?}");
         }
+    }
+}
+
+/// The ids are from Hugging Face's `tokenizers`, with BERT's uncased vocabulary.
+#[test]
+#[ignore = "needs CONFORMANCE_DIR"]
+fn word_piece_keeps_every_script() {
+    let vocab = Vocab::load(folder().join("vocab/ggml-vocab-bert-bge.gguf")).unwrap();
+    for (text, ids) in [
+        ("한국", &[1469, 30006, 30021, 29991, 30014, 30020][..]),
+        ("भारत", &[1330, 29876, 29869, 29859]),
+        ("Café, İz\u{200b}mir", &[7668, 1010, 1045, 2480, 14503]),
+        (&"a".repeat(101), &[100]),
+    ] {
+        assert_eq!(vocab.encode(text).unwrap(), ids.iter().copied().map(Token).collect::<Vec<_>>());
     }
 }

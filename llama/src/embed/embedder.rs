@@ -19,6 +19,7 @@ pub struct Embedder {
     pooled: Encoder,
     per_token: Encoder,
     normalize: bool,
+    width: usize,
 }
 
 impl Embedder {
@@ -55,13 +56,18 @@ impl Embedder {
         let normalize =
             options.normalize.unwrap_or(model.setting("normalize_embeddings") != Some("false"));
         let pooled = Encoder::new(model, &options, Readout::Pooled(pooling))?;
-        Ok(Self { per_token: pooled.with_readout(Readout::Tokens), pooled, normalize })
+        Ok(Self {
+            per_token: pooled.with_readout(Readout::Tokens),
+            pooled,
+            normalize,
+            width: model.facts().output_width,
+        })
     }
 
     /// The number of values in a vector.
     #[doc(alias = "llama_model_n_embd_out")]
     pub fn width(&self) -> usize {
-        self.pooled.model.facts().output_width
+        self.width
     }
 
     /// A row for each text. A text's vector does not depend on the others.

@@ -18,6 +18,8 @@ pub fn quantize(
     let mut params = unsafe { sys::llama_model_quantize_default_params() };
     params.ftype = quantization.file_type();
     params.nthread = threads as i32;
+    // The default holds whole tensors as floats.
+    params.max_buf_size = 16 << 20;
     params.allow_requantize = requantize;
     // SAFETY: the names and parameters outlive the call.
     catch(|out| unsafe { sys::try_llama_model_quantize(out, from.as_ptr(), to.as_ptr(), &params) })

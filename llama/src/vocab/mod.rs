@@ -4,6 +4,7 @@ mod limits;
 mod segments;
 mod table;
 mod tokenizer;
+mod wordpiece;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -9,6 +9,7 @@ use super::chunks::Cutter;
 use super::limits::{self, Limit, RUN_LIMIT};
 use super::segments::{Segment, Splitter};
 use super::table::Table;
+use super::wordpiece::WordPiece;
 use crate::{Result, Token, raw, threads};
 
 /// What `std::regex` can take for each byte of a match.
@@ -38,6 +39,8 @@ pub struct Tokenizer {
     splitter: Splitter,
     cutter: Cutter,
     limits: Vec<Limit>,
+    /// Takes the engine's place, for that family.
+    word_piece: Option<WordPiece>,
 }
 
 impl Tokenizer {
@@ -56,7 +59,8 @@ impl Tokenizer {
         let table = Table::read(&raw)?;
         let (splitter, cutter) = (Splitter::new(&table)?, Cutter::new(&table, family));
         let limits = limits::of(metadata.get("tokenizer.ggml.pre").map_or("", String::as_str));
-        Ok(Self { raw, family, adds_space, table, splitter, cutter, limits })
+        let word_piece = (family == Family::WordPiece).then(|| WordPiece::new(&table, metadata));
+        Ok(Self { raw, family, adds_space, table, splitter, cutter, limits, word_piece })
     }
 
     pub fn tokenize(
@@ -98,7 +102,7 @@ impl Tokenizer {
             }
         }
         let workers = (length / BYTES_PER_THREAD).clamp(1, threads::default());
-        if workers == 1 && longest <= INLINE_LIMIT {
+        if workers == 1 && (longest <= INLINE_LIMIT || self.word_piece.is_some()) {
             return self.tokenize_chunks(&chunks);
         }
 
@@ -123,12 +127,15 @@ impl Tokenizer {
     fn tokenize_chunks(&self, chunks: &[Segment<'_>]) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
         for chunk in chunks {
-            match *chunk {
-                Segment::Token(token) => tokens.push(token),
-                Segment::Text(text, Placement::Continues) if self.adds_space => {
+            match (chunk, &self.word_piece) {
+                (Segment::Token(token), _) => tokens.push(*token),
+                (Segment::Text(text, _), Some(word_piece)) => {
+                    word_piece.tokenize(text, &mut tokens)
+                }
+                (Segment::Text(text, Placement::Continues), _) if self.adds_space => {
                     self.tokenize_without_prefix(text, &mut tokens)?;
                 }
-                Segment::Text(text, _) => self.raw.tokenize(text, &mut tokens)?,
+                (Segment::Text(text, _), _) => self.raw.tokenize(text, &mut tokens)?,
             }
         }
         Ok(tokens)
@@ -138,9 +145,7 @@ impl Tokenizer {
         if let Some(rest) = text.strip_prefix(' ').filter(|rest| !rest.is_empty()) {
             return self.raw.tokenize(rest, tokens);
         }
-        if self.family == Family::WordPiece {
-            return self.raw.tokenize(text, tokens);
-        }
+
         // The engine's space goes to the sentinel, whose tokens are then dropped.
         let start = tokens.len();
         self.raw.tokenize(SENTINEL, tokens)?;
