@@ -40,6 +40,8 @@ fn compile(root: &Path, barrier: &Path, native: &Path, bindings: &str) {
     }
     let mut files = vendor::files_in(native);
     files.retain(|file| file.extension().is_some_and(|extension| extension == "cpp"));
+    // Without it GCC does not vectorise a loop that chooses between floats.
+    build.flag_if_supported("-fno-trapping-math");
     build.include(barrier).files(files).compile("lmrs_rwkv");
 }
 

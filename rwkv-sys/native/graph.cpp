@@ -124,8 +124,7 @@ class Builder {
     Tensor feed_forward(const FeedForward & ffn, Tensor h) {
         const Shifted in = shift(h, ffn.norm, 0);
         Tensor        k  = project(ffn.key, mix(in, ffn.mix_k));
-        // max(k, 0) times k is the squared ReLU.
-        Tensor        y  = project(ffn.value, ggml_reglu_split(ctx, k, k));
+        Tensor        y  = project(ffn.value, ggml_sqr(ctx, ggml_relu(ctx, k)));
         return ffn.receptance ? mul(y, sigmoid(project(ffn.receptance, mix(in, ffn.mix_r)))) : y;
     }
 
@@ -138,7 +137,7 @@ class Builder {
         Tensor        v        = project(att.value, x_v);
         switch (model.version) {
             case Version::V4:
-                return project(att.output, mul(sigmoid(r), wkv4(ctx, memory(), k, v, att.bonus, att.decay.bias)));
+                return project(att.output, wkv4(ctx, memory(), r, k, v, att.bonus, att.decay.bias));
             case Version::V7:
                 return project(att.output, recall_v7(att, in, r, k, with_first_value(att, v, x_v)));
             default:
@@ -179,8 +178,10 @@ class Builder {
         Tensor removal = ggml_neg(ctx, kappa), replacement = mul(kappa, a);
         k              = add(mul(mul(ggml_scale_bias(ctx, a, 1, -1), att.k_a), k), k);
 
-        Tensor y;
-        if (model.head_size() % WKV7_STEP == 0) {
+        // Copying a batch's states in and out would take longer than the recurrence does.
+        const bool stays_in_place = states > 1 && !offloaded;
+        Tensor     y;
+        if (model.head_size() % WKV7_STEP == 0 && !stays_in_place) {
             y = recur([&](Tensor state) {
                 return ggml_rwkv_wkv7(ctx, by_head(r), by_head(w), by_head(k), by_head(v), by_head(removal),
                                       by_head(replacement), state);

@@ -31,7 +31,7 @@ struct Graph {
     ggml_context_ptr      context;
     ggml_cgraph *         nodes;
     ggml_tensor *         tokens;
-    // A column per state, or null.
+    // A column per state, which may end in padding; or null.
     ggml_tensor *         logits = nullptr;
     // The states that the next step advances.
     float * const *       states = nullptr;

@@ -139,6 +139,11 @@ void Loader::finish() {
 
 void Loader::fill(const Pending & item) {
     const auto & [record, tensor, is_vector, convert] = item;
+    const size_t size        = ggml_nbytes(tensor);
+    const auto   read_padded = [&](char * bytes) {
+        file.read(item.record.offset, item.record.size, bytes);
+        std::fill(bytes + item.record.size, bytes + size, 0);
+    };
     if (is_vector) {
         const auto         stored = file.read_floats(record, 0, record.size / ggml_type_size(record.type));
         std::vector<float> values(tensor->ne[0]);
@@ -146,13 +151,13 @@ void Loader::fill(const Pending & item) {
         for (size_t i = 0; i < values.size(); i++) {
             values[i] = convert ? convert(stored[i / run]) : stored[i / run];
         }
-        ggml_backend_tensor_set(tensor, values.data(), 0, ggml_nbytes(tensor));
+        ggml_backend_tensor_set(tensor, values.data(), 0, size);
     } else if (ggml_backend_buffer_is_host(tensor->buffer)) {
-        file.read(record.offset, record.size, tensor->data);
+        read_padded(static_cast<char *>(tensor->data));
     } else {
-        const std::unique_ptr<char[]> bytes(new char[record.size]);
-        file.read(record.offset, record.size, bytes.get());
-        ggml_backend_tensor_set(tensor, bytes.get(), 0, record.size);
+        const std::unique_ptr<char[]> bytes(new char[size]);
+        read_padded(bytes.get());
+        ggml_backend_tensor_set(tensor, bytes.get(), 0, size);
     }
 }
 

@@ -37,7 +37,7 @@ class Loader {
     // An FP32 vector. If the record is shorter, each of its values fills an equal run.
     ggml_tensor * vector(const Record & record, int64_t length, ggml_backend_dev_t device, Convert convert = nullptr);
 
-    // A matrix to multiply by.
+    // A matrix to multiply by. Outputs beyond the record's are zero.
     ggml_tensor * matrix(const Record & record, int64_t inputs, int64_t outputs, ggml_backend_dev_t device);
 
     // A matrix to look rows up in.

@@ -183,7 +183,8 @@ Model::Model(const char * path, uint32_t gpu_layers) {
     }
     const Scope top = scope_of(file.header.layers, "");
     output_norm     = top.norm("ln_out");
-    head            = top.matrix("head.weight", width, vocab);
+    // Fast kernels take whole tiles of rows, which 50,277 tokens are not.
+    head = loader.matrix(loader.record("head.weight", { width, vocab }), width, GGML_PAD(vocab, 32), top.device);
     loader.finish();
 }
 

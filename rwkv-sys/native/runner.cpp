@@ -57,8 +57,9 @@ void Runner::step(StepShape shape, const uint32_t * tokens, float * const * stat
     if (status != GGML_STATUS_SUCCESS) {
         throw Failure(RWKV_ERROR_GRAPH, ggml_status_to_string(status));
     }
-    if (shape.wants_logits) {
-        ggml_backend_tensor_get(graph->logits, logits, 0, ggml_nbytes(graph->logits));
+    for (int64_t state = 0; shape.wants_logits && state < shape.states; state++) {
+        ggml_backend_tensor_get(graph->logits, logits + state * model.vocab, state * graph->logits->nb[1],
+                                model.vocab * sizeof(float));
     }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <vector>
 
 namespace lmrs_rwkv {
@@ -44,33 +45,87 @@ void compute_write(ggml_tensor * out, int thread, int threads, void * data) {
     }
 }
 
+// e^-|x| to about 2 units in the last place. Unlike std::exp, loops over it vectorise.
+inline float exp_of_minus(float x) {
+    x = -std::min(std::fabs(x), 87.0f);
+    // Adding 1.5 * 2^23 rounds to a whole number, and leaves it in the low bits.
+    const float shifted = x * 1.44269504f + 12582912.0f, twos = shifted - 12582912.0f;
+    const float rest = x - twos * 0.693359375f + twos * 2.12194440e-4f;
+    float       series = 1.0f / 5040;
+    for (float coefficient : { 1.0f / 720, 1.0f / 120, 1.0f / 24, 1.0f / 6, 1.0f / 2, 1.0f, 1.0f }) {
+        series = series * rest + coefficient;
+    }
+    uint32_t bits;
+    float    power;
+    std::memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits + 127) << 23;
+    std::memcpy(&power, &bits, sizeof power);
+    return series * power;
+}
+
 // e^a and e^b, both divided by the larger so that neither overflows.
 struct Weighting {
     Weighting(float a, float b) : largest(std::max(a, b)) {
-        const float smaller = std::exp(-std::fabs(a - b));
-        past                = a > b ? 1 : smaller;
-        present             = a > b ? smaller : 1;
+        const float smaller = exp_of_minus(a - b);
+        first               = a > b ? 1 : smaller;
+        second              = a > b ? smaller : 1;
     }
 
-    float largest, past, present;
+    float largest, first, second;
 };
+
+void wkv4_token(Share share, float * __restrict y, float * __restrict numerator, float * __restrict denominator,
+                float * __restrict exponent, const float * r, const float * k, const float * v, const float * bonus,
+                const float * decay) {
+    for (int64_t i = share.begin; i < share.end; i++) {
+        const Weighting now(exponent[i], bonus[i] + k[i]), next(exponent[i] + decay[i], k[i]), gate(r[i], 0);
+        y[i] = gate.first * (now.first * numerator[i] + now.second * v[i]) /
+               ((gate.first + gate.second) * (now.first * denominator[i] + now.second));
+        numerator[i]   = next.first * numerator[i] + next.second * v[i];
+        denominator[i] = next.first * denominator[i] + next.second;
+        exponent[i]    = next.largest;
+    }
+}
 
 void compute_wkv4(ggml_tensor * out, int thread, int threads, void * data) {
     const auto &  memory = *static_cast<StatePart *>(data);
     const int64_t width = out->ne[0], run = out->ne[1] / memory.count;
-    const float * bonus = floats(out->src[2]), *decay = floats(out->src[3]);
-    const Share   share(width, thread, threads);
     for (int64_t token = 0; token < out->ne[1]; token++) {
-        const float * k = floats(out->src[0]) + token * width, *v = floats(out->src[1]) + token * width;
-        float *       y = floats(out) + token * width;
-        float *       numerator = memory.of(token / run), *denominator = numerator + width, *scale = denominator + width;
-        for (int64_t i = share.begin; i < share.end; i++) {
-            const Weighting now(scale[i], bonus[i] + k[i]), next(scale[i] + decay[i], k[i]);
-            y[i] = (now.past * numerator[i] + now.present * v[i]) / (now.past * denominator[i] + now.present);
-            numerator[i]   = next.past * numerator[i] + next.present * v[i];
-            denominator[i] = next.past * denominator[i] + next.present;
-            scale[i]       = next.largest;
+        const auto at    = [&](const ggml_tensor * tensor) { return floats(tensor) + token * width; };
+        float *    state = memory.of(token / run);
+        wkv4_token(Share(width, thread, threads), at(out), state, state + width, state + 2 * width, at(out->src[0]),
+                   at(out->src[1]), at(out->src[2]), floats(out->src[3]), floats(out->src[4]));
+    }
+}
+
+// Several partial sums let the compiler vectorise it.
+inline float dot(const float * a, const float * b, int64_t size) {
+    constexpr int LANES       = 8;
+    float         sums[LANES] = {};
+    const int64_t whole       = size / LANES * LANES;
+    for (int64_t j = 0; j < whole; j += LANES) {
+        for (int lane = 0; lane < LANES; lane++) {
+            sums[lane] += a[j + lane] * b[j + lane];
         }
+    }
+    float sum = ((sums[0] + sums[4]) + (sums[2] + sums[6])) + ((sums[1] + sums[5]) + (sums[3] + sums[7]));
+    for (int64_t j = whole; j < size; j++) {
+        sum += a[j] * b[j];
+    }
+    return sum;
+}
+
+// A `FIXED` size other than 0 replaces `size`, so that the loops unroll.
+template <int64_t FIXED>
+void wkv7_head(int64_t size, float * __restrict y, float * __restrict row, const float * r, const float * w,
+               const float * k, const float * v, const float * a, const float * b) {
+    size = FIXED ? FIXED : size;
+    for (int64_t i = 0; i < size; i++, row += size) {
+        const float recalled = dot(row, a, size);
+        for (int64_t j = 0; j < size; j++) {
+            row[j] = row[j] * w[j] + v[i] * k[j] + recalled * b[j];
+        }
+        y[i] = dot(row, r, size);
     }
 }
 
@@ -78,23 +133,13 @@ void compute_wkv7(ggml_tensor * out, int thread, int threads, void * data) {
     const auto &  memory = *static_cast<StatePart *>(data);
     const int64_t width = out->ne[0], size = memory.length / width, run = out->ne[1] / memory.count;
     const Share   share(width / size, thread, threads);
-    for (int64_t head = share.begin; head < share.end; head++) {
-        for (int64_t token = 0; token < out->ne[1]; token++) {
+    const auto    advance = size == 64 ? wkv7_head<64> : wkv7_head<0>;
+    for (int64_t token = 0; token < out->ne[1]; token++) {
+        for (int64_t head = share.begin; head < share.end; head++) {
             const int64_t at    = token * width + head * size;
             const auto    input = [&](int index) { return floats(out->src[index]) + at; };
-            const float * r = input(0), *w = input(1), *k = input(2), *v = input(3), *a = input(4), *b = input(5);
-            for (int64_t i = 0; i < size; i++) {
-                float * row      = memory.of(token / run) + (head * size + i) * size;
-                float   recalled = 0, y = 0;
-                for (int64_t j = 0; j < size; j++) {
-                    recalled += row[j] * a[j];
-                }
-                for (int64_t j = 0; j < size; j++) {
-                    row[j] = row[j] * w[j] + v[i] * k[j] + recalled * b[j];
-                    y += row[j] * r[j];
-                }
-                floats(out)[at + i] = y;
-            }
+            advance(size, floats(out) + at, memory.of(token / run) + head * size * size, input(0), input(1), input(2),
+                    input(3), input(4), input(5));
         }
     }
 }
@@ -109,9 +154,9 @@ ggml_tensor * write_state(ggml_context * ctx, StatePart * part, ggml_tensor * va
     return node(ctx, 1, 1, { values, read }, compute_write, part);
 }
 
-ggml_tensor * wkv4(ggml_context * ctx, StatePart * memory, ggml_tensor * k, ggml_tensor * v, ggml_tensor * bonus,
-                   ggml_tensor * decay) {
-    return node(ctx, k->ne[0], k->ne[1], { k, v, bonus, decay }, compute_wkv4, memory);
+ggml_tensor * wkv4(ggml_context * ctx, StatePart * memory, ggml_tensor * r, ggml_tensor * k, ggml_tensor * v,
+                   ggml_tensor * bonus, ggml_tensor * decay) {
+    return node(ctx, k->ne[0], k->ne[1], { r, k, v, bonus, decay }, compute_wkv4, memory);
 }
 
 ggml_tensor * wkv7(ggml_context * ctx, StatePart * memory, ggml_tensor * r, ggml_tensor * w, ggml_tensor * k,

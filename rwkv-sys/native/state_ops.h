@@ -24,11 +24,11 @@ ggml_tensor * read_state(ggml_context * ctx, StatePart * part);
 // Writes `values`, once `read` has been computed.
 ggml_tensor * write_state(ggml_context * ctx, StatePart * part, ggml_tensor * values, ggml_tensor * read);
 
-// v4's recurrence, for which ggml has no operation.
-ggml_tensor * wkv4(ggml_context * ctx, StatePart * memory, ggml_tensor * k, ggml_tensor * v, ggml_tensor * bonus,
-                   ggml_tensor * decay);
+// v4's recurrence, for which ggml has no operation, times the sigmoid of r.
+ggml_tensor * wkv4(ggml_context * ctx, StatePart * memory, ggml_tensor * r, ggml_tensor * k, ggml_tensor * v,
+                   ggml_tensor * bonus, ggml_tensor * decay);
 
-// ggml_rwkv_wkv7 for any head size.
+// ggml_rwkv_wkv7 for any head size, in place.
 ggml_tensor * wkv7(ggml_context * ctx, StatePart * memory, ggml_tensor * r, ggml_tensor * w, ggml_tensor * k,
                    ggml_tensor * v, ggml_tensor * a, ggml_tensor * b);
 

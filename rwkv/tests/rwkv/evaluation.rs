@@ -54,6 +54,16 @@ fn a_batch_of_any_size_matches_its_states_one_by_one() {
 }
 
 #[test]
+fn a_vocabulary_of_any_size_has_its_own_logits() {
+    let weights = Recipe { vocab: 277, ..Recipe::new(Version::V4, 8) }.build().halved();
+    let text = [Token(276), Token(3)];
+    let expected = reference::evaluate(&weights, &text);
+    for (way, outcome) in Outcome::every_way(&load(&weights.bytes()).unwrap(), &text) {
+        assert_within(&outcome.logits, &expected.logits, 0.01, way);
+    }
+}
+
+#[test]
 fn evaluating_into_a_new_state_keeps_the_old() {
     let model = small_model();
     let (mut context, start) = (context_of(&model), State::new(&model));
