@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 use std::path::Path;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use byte_pair::BytePair;
 use engine_support::model_file::invalid;
 
@@ -58,7 +58,10 @@ struct Finder {
 
 impl Finder {
     fn new(tokens: Vec<Token>, pieces: &[Vec<u8>]) -> Result<Self, String> {
+        // The default, faster automaton needs several times the memory.
         let automaton = AhoCorasick::builder()
+            .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+            .dense_depth(1)
             .match_kind(MatchKind::LeftmostLongest)
             .build(tokens.iter().map(|token| &pieces[token.index()]));
         Ok(Self { automaton: automaton.map_err(|error| error.to_string())?, tokens })
