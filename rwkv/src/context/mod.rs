@@ -9,7 +9,7 @@ use crate::{Error, Model, Result, State, Token, raw};
 
 /// The threads and working memory that evaluate a model.
 ///
-/// It advances any number of [`State`]s, which you own. Evaluating in place allocates nothing
+/// It advances any number of [`State`]s, which you own. Evaluating in place reuses its buffers
 /// while calls keep the same shape. Contexts of one model may run on different threads at once.
 ///
 /// For a [`Session`](crate::Session) or a chat it also holds a state of its own, which the methods

@@ -7,7 +7,7 @@ use super::{Failure, Handle, Model};
 use crate::{Error, Result, Token};
 
 /// Upstream's graph grows with each token of a call, and it aborts once that is too large.
-const CHUNK: usize = if sys::BUNDLED { usize::MAX } else { 16 };
+const CHUNK: usize = if sys::BUNDLED { usize::MAX } else { 8 };
 
 pub struct Context {
     handle: Handle,
