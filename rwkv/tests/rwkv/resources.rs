@@ -1,36 +1,15 @@
 //! Memory and output.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 use std::process::Command;
 
 use rwkv::{Error, Quantization, State, Token};
+use tiny_models::Counting;
 
 use crate::support::*;
 use crate::weights::Weights;
 
-thread_local! {
-    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
-}
-
-struct Counting;
-
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
-
-// SAFETY: it passes everything on to the system's allocator.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promise.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promise.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
 
 /// Runs the current test again in a new process, where `body` must pass and print nothing.
 fn isolated(body: impl FnOnce()) {
@@ -131,12 +110,12 @@ fn decoding_in_place_allocates_nothing() {
     let (mut context, mut states) = (context_of(&model), vec![State::new(&model); 4]);
     for count in [1, 4] {
         let mut step = || {
-            let before = ALLOCATIONS.get();
+            let before = Counting::so_far();
             match &mut states[..count] {
                 [state] => assert!(context.eval(&[Token(7)], state).is_ok()),
                 states => assert!(context.eval_batch(&[Token(7); 4], states).is_ok()),
             }
-            before == ALLOCATIONS.get()
+            before == Counting::so_far()
         };
         assert!(!step());
         assert!((0..20).all(|_| step()));

@@ -1,8 +1,10 @@
 //! Writes tiny GGUF models with random weights, so that tests need no download.
 
+mod allocations;
 mod gguf;
 mod tokenizers;
 
+pub use allocations::Counting;
 pub use gguf::{Gguf, Tensor, Value};
 pub use tokenizers::Tokenizer;
 
