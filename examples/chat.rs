@@ -1,6 +1,7 @@
 //! A chat in the terminal: `cargo run --release --example chat`.
 //!
-//! Ctrl-C stops a reply, and Ctrl-D leaves. With piped input, each line is a turn.
+//! Ctrl-C stops a reply, and Ctrl-D leaves. `/save FILE` and `/load FILE` keep a conversation.
+//! With piped input, each line is a turn.
 
 use std::io::{IsTerminal, Write, stdin, stdout};
 use std::ops::ControlFlow;
@@ -9,7 +10,7 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use indicatif::{ProgressBar, ProgressStyle};
-use llama::{Chat, Context, ContextOptions, Error, GenerateOptions, Model, ModelOptions};
+use llama::{Chat, Context, ContextOptions, Error, GenerateOptions, Model, ModelOptions, State};
 use rustyline::error::ReadlineError;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -108,8 +109,12 @@ fn start(model: &Model, arguments: Arguments) -> Result<Chat> {
 
 fn answer(chat: &mut Chat, line: &str) -> Result<()> {
     let line = line.trim_start_matches('\u{feff}').trim();
-    if line.is_empty() {
-        return Ok(());
+    match line.split_once(char::is_whitespace).unwrap_or((line, "")) {
+        ("", _) => return Ok(()),
+        ("/save" | "/load", "") => return Err(format!("usage: {line} FILE").into()),
+        ("/save", file) => return Ok(chat.save()?.save(file.trim())?),
+        ("/load", file) => return Ok(chat.restore(&State::load(file.trim())?).map(drop)?),
+        _ => {}
     }
     let streamed = chat.send(line).and_then(|mut reply| {
         reply.try_for_each(|piece| {

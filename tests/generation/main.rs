@@ -4,6 +4,7 @@
 mod grammars;
 mod reference;
 mod samplers;
+mod smollm;
 mod tiny;
 
 use llama::{Context, ContextOptions, GenerateOptions, Model};

@@ -8,6 +8,7 @@ use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_2::llama_batch::LlamaBatch;
 use llama_cpp_2::model::LlamaModel;
 use llama_cpp_2::model::params::LlamaModelParams;
+use llama_cpp_2::sampling::LlamaSampler;
 use llama_cpp_2::token::LlamaToken;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -28,6 +29,9 @@ fn main() -> Result<()> {
         ("tokenize", [text]) => tokenize(&model, &std::fs::read(text)?),
         ("embed", [threads, texts]) => {
             embed(&backend, &model, threads.parse()?, &std::fs::read_to_string(texts)?)
+        }
+        ("json", [threads, prompt, schema]) => {
+            json(&backend, &model, threads.parse()?, prompt, schema)
         }
         _ => Err("unknown command".into()),
     }
@@ -115,5 +119,45 @@ fn embed(backend: &LlamaBackend, model: &LlamaModel, threads: i32, texts: &str) 
     let start = Instant::now();
     run()?;
     println!("{}", texts.lines().count() as f64 / start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// Milliseconds to a JSON object under a schema, with the prompt and without, and its tokens.
+fn json(
+    backend: &LlamaBackend,
+    model: &LlamaModel,
+    threads: i32,
+    prompt: &str,
+    schema: &str,
+) -> Result<()> {
+    let mut context = model.new_context(backend, with_threads(threads))?;
+    let mut run = || -> Result<String> {
+        context.clear_kv_cache();
+        let start = Instant::now();
+        let prompt = model.vocab().tokenize(prompt.as_bytes(), false, true);
+        let mut batch = LlamaBatch::new(prompt.len(), 1);
+        batch.add_sequence(&prompt, 0, false)?;
+        context.decode(&mut batch)?;
+        let prompt_time = start.elapsed();
+
+        let grammar =
+            LlamaSampler::grammar(model, &llama_cpp_2::json_schema_to_grammar(schema)?, "root")?;
+        let mut sampler = LlamaSampler::chain_simple([grammar, LlamaSampler::greedy()]);
+        // It stops at the closing brace, without waiting for the end token.
+        for position in prompt.len()..context.n_ctx() as usize {
+            let token = sampler.sample(&context, batch.n_tokens() - 1);
+            if model.vocab().token_to_piece(token, false, None).contains(&b'}') {
+                let [whole, rest] =
+                    [start.elapsed(), start.elapsed() - prompt_time].map(|t| t.as_secs_f64() * 1e3);
+                return Ok(format!("{whole} {rest} {}", position + 1 - prompt.len()));
+            }
+            batch.clear();
+            batch.add(token, position as i32, &[0], true)?;
+            context.decode(&mut batch)?;
+        }
+        Err("the object never ended".into())
+    };
+    run()?;
+    println!("{}", run()?);
     Ok(())
 }

@@ -143,7 +143,9 @@ impl CallFormat {
 
     /// Reads the text after the trigger. `None` if it is incomplete.
     pub fn parse(&self, text: &str, earlier_calls: usize) -> Option<Vec<ToolCall>> {
-        let (mut rest, mut calls) = (text.strip_prefix(self.lead)?, Vec::new());
+        // A space after a control token may have been dropped as the tokenizer's own.
+        let mut rest = text.trim_start().strip_prefix(self.lead.trim_start())?;
+        let mut calls = Vec::new();
         loop {
             let (name, json) = rest.split_once(self.middle)?;
             let mut values = serde_json::Deserializer::from_str(json).into_iter::<Value>();
