@@ -1,11 +1,11 @@
 //! What a template implies about prompts and replies.
 
+use super::rendered::Rendered;
 use crate::generator::{ReasoningTags, ReplyShape};
 #[cfg(feature = "grammar")]
 use crate::grammar::{CallFormat, CallPlan};
 use crate::{
-    ChatTemplate, Error, GenerateOptions, Generator, Message, Prompt, Result, Role, TextModel,
-    Token, Tool,
+    ChatTemplate, Error, GenerateOptions, Generator, Message, Prompt, Result, Role, TextModel, Tool,
 };
 
 const REASONING_TAGS: [(&str, &str); 7] = [
@@ -30,12 +30,6 @@ pub struct ChatFormat {
     shape: ReplyShape,
     #[cfg(feature = "grammar")]
     calls: Option<&'static CallFormat>,
-}
-
-/// A conversation that is ready to be answered.
-pub(super) struct Rendered {
-    pub prompt: Prompt,
-    pub tokens: Vec<Token>,
 }
 
 impl ChatFormat {
@@ -74,7 +68,7 @@ impl ChatFormat {
         options: &GenerateOptions,
     ) -> Result<Generator> {
         let prompt = self.render(messages.to_vec(), tools)?;
-        self.generator(&self.tokenize(prompt)?, messages, tools, options)
+        self.generator(&Rendered::new(prompt, None, &self.model)?, messages, tools, options)
     }
 
     pub(super) fn render(&self, mut messages: Vec<Message>, tools: &[Tool]) -> Result<Prompt> {
@@ -86,10 +80,6 @@ impl ChatFormat {
             messages.remove(0);
         }
         self.template.render(&messages, tools)
-    }
-
-    pub(super) fn tokenize(&self, prompt: Prompt) -> Result<Rendered> {
-        Ok(Rendered { tokens: prompt.tokenize(self.model.vocabulary())?, prompt })
     }
 
     pub(super) fn generator(

@@ -2,6 +2,7 @@
 
 mod format;
 mod overflow;
+mod rendered;
 mod reply;
 mod saved;
 #[cfg(feature = "grammar")]
@@ -11,6 +12,7 @@ use std::fmt;
 use std::ops::ControlFlow;
 
 pub use format::ChatFormat;
+use rendered::Rendered;
 pub use reply::Reply;
 use reply::Undo;
 
@@ -43,6 +45,7 @@ pub struct Chat<B> {
     history: Vec<Message>,
     /// Earlier messages have left the window, except the system messages at the start.
     first_visible: usize,
+    last_prompt: Option<Rendered>,
 }
 
 impl<B: Backend> Chat<B> {
@@ -77,6 +80,7 @@ impl<B: Backend> Chat<B> {
             tools: Vec::new(),
             history: Vec::new(),
             first_visible: 0,
+            last_prompt: None,
         })
     }
 
@@ -224,7 +228,8 @@ impl<B: Backend> Chat<B> {
         let rendered = self.fitting_prompt()?;
         let generator = self.format.generator(&rendered, &self.history, &self.tools, options)?;
         let stable = overflow::stable_length(&rendered.tokens);
-        self.session.window.replace(rendered.tokens)?;
+        self.session.window.replace(rendered.tokens.clone())?;
+        self.last_prompt = Some(rendered);
         self.session.start(generator, options, stable)
     }
 }

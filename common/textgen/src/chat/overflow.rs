@@ -1,7 +1,7 @@
 //! Choosing which turns the model sees.
 
 use super::Chat;
-use super::format::Rendered;
+use super::rendered::Rendered;
 use crate::{Backend, Error, Result, Role, Token};
 
 /// Text that has more bytes than this for each token of the budget is not worth tokenizing.
@@ -21,7 +21,9 @@ impl<B: Backend> Chat<B> {
         if prompt.as_str().len() / MOST_BYTES_PER_TOKEN > budget {
             return Ok(None);
         }
-        Ok(Some(self.format.tokenize(prompt)?).filter(|rendered| rendered.tokens.len() <= budget))
+        let rendered =
+            Rendered::new(prompt, self.last_prompt.as_ref(), &self.session.window.model)?;
+        Ok(Some(rendered).filter(|rendered| rendered.tokens.len() <= budget))
     }
 
     /// Where the turns after the oldest visible one start.
