@@ -17,6 +17,13 @@ use shadow::Pass;
 
 use crate::{Backend, Error, Message, Prompt, Result, Tool};
 
+/// A template comes with a model file, and might never end. A unit of fuel is one instruction, or
+/// 64 bytes of text made. A rendering gets this much, and more for each byte of its input.
+const BASE_FUEL: u64 = 2_000_000;
+const FUEL_PER_BYTE: u64 = 200;
+/// Some templates scan the whole conversation for each message.
+const FUEL_PER_PAIR: u64 = 50;
+
 /// A model's way of writing a conversation as text, in Jinja, rendered as transformers renders it.
 ///
 /// ```
@@ -137,10 +144,16 @@ impl ChatTemplate {
     /// [`Error::Template`] when the template fails, or refuses the conversation.
     pub fn render(&self, messages: &[Message], tools: &[Tool]) -> Result<Prompt> {
         let compiled = self.compiled(!tools.is_empty());
+        let pairs = (messages.len() as u64).pow(2);
         let messages = serde_json::to_value(messages).map_err(failed)?;
         let tools = serde_json::to_value((!tools.is_empty()).then_some(tools)).map_err(failed)?;
         let now = Local::now();
         let run = |env: &Environment<'_>, string: &mut dyn FnMut(&str, bool) -> Value| {
+            let mut fuel = BASE_FUEL + FUEL_PER_PAIR * pairs;
+            let string = &mut |text: &str, foreign| {
+                fuel += FUEL_PER_BYTE * text.len() as u64;
+                string(text, foreign)
+            };
             let inputs = [
                 ("messages", convert(&messages, false, string)),
                 ("tools", convert(&tools, false, string)),
@@ -149,6 +162,8 @@ impl ChatTemplate {
                 ("strftime_now", Value::from_function(move |format: &str| strftime(now, format))),
             ];
             let variables = self.variables.iter().map(|(name, value)| (&**name, value.clone()));
+            let mut env = env.clone();
+            env.set_fuel(Some(fuel));
             env.get_template(python::NAME)?
                 .render(Value::from_pairs(inputs.into_iter().chain(variables)))
         };

@@ -10,9 +10,6 @@ use super::{filters, source};
 
 pub(super) const NAME: &str = "template";
 
-/// Instructions for one rendering. A template comes with a model file, and might never end.
-const FUEL: u64 = 50_000_000;
-
 pub(super) fn invalid(reason: impl Into<String>) -> Error {
     Error::new(ErrorKind::InvalidOperation, reason.into())
 }
@@ -22,7 +19,7 @@ pub(super) fn environment(jinja: &str, pass: Pass) -> Result<Environment<'static
     env.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     env.set_auto_escape_callback(|_| AutoEscape::None);
     env.set_debug(false);
-    env.set_fuel(Some(FUEL));
+
     env.set_unknown_method_callback(move |state, value, name, args| {
         method(pass, state, value, name, args)
     });

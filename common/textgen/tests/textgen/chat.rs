@@ -72,6 +72,14 @@ fn a_recurrent_model_regenerates_from_a_checkpoint() {
 }
 
 #[test]
+fn a_chat_moves_to_another_thread() {
+    let mut chat = chat_on(Scripted::replying(&["Yes."]));
+    let reply = chat.send("Go").unwrap();
+    let text = std::thread::scope(|scope| scope.spawn(|| reply.text()).join().unwrap());
+    assert_eq!(text.unwrap(), "Yes.");
+}
+
+#[test]
 fn a_dropped_reply_keeps_what_was_received() {
     let mut chat = chat_on(Scripted::replying(&["wxyz", "Next."]));
     assert_eq!(chat.send("Go").unwrap().take(2).collect::<Result<String>>().unwrap(), "wx");

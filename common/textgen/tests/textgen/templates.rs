@@ -156,5 +156,9 @@ fn a_bad_template_is_an_error() {
     assert_fails(render("\n{% if %}", ""), "template:2");
     assert_fails(render("{{ raise_exception('No thanks') }}", ""), "No thanks");
     assert_fails(render("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", ""), "recursion");
+    assert_fails(
+        render("{% for _ in range(99999) %}{{ (c * 9999) | length }}{% endfor %}", "x"),
+        "fuel",
+    );
     assert_fails(ChatTemplate::new("llama2", "", ""), "not a Jinja template");
 }
