@@ -7,8 +7,10 @@ use llama_sys as sys;
 
 use crate::*;
 
-/// Each vocabulary file, with its texts and their tokens.
-fn suites() -> Vec<(PathBuf, Vec<(String, Vec<Token>)>)> {
+/// Texts, with their tokens.
+type Cases = Vec<(String, Vec<Token>)>;
+
+fn suites() -> Vec<(PathBuf, Cases)> {
     let files = fs::read_dir(folder().join("vocab")).unwrap().map(|entry| entry.unwrap().path());
     let suite = |path: PathBuf| {
         let read = |extension| fs::read_to_string(path.with_extension(extension)).unwrap();
