@@ -4,6 +4,7 @@
 
 #include "ggml-cpu.h"
 #include "ggml-impl.h"
+#include "ops.h"
 #include "traits.h"
 
 #include <cerrno>
@@ -142,6 +143,10 @@ bool kernels_can_read(const ggml_tensor * op, unsigned packed) {
     return packed == 0 || (packed == 1 && !op->src[0]->view_src);
 }
 
+cpu_team team_of(const ggml_compute_params * params) {
+    return { size_t(params->ith), size_t(params->nth), params->wdata, params->threadpool, ggml_barrier };
+}
+
 struct hooks : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
     bool supports_op(ggml_backend_dev_t, const ggml_tensor * op) override {
         for (const ggml_tensor * source : op->src) {
@@ -174,8 +179,7 @@ struct hooks : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
 
     bool compute_forward(ggml_compute_params * params, ggml_tensor * op) override {
         const unsigned packed = packed_sources(op);
-        const cpu_team team   = { size_t(params->ith), size_t(params->nth), params->wdata, params->threadpool,
-                                  ggml_barrier };
+        const cpu_team team   = team_of(params);
         if (kernels_can_read(op, packed) && kernels->compute(op, packed, &team)) {
             return true;
         }
@@ -198,6 +202,13 @@ struct hooks : ggml::cpu::extra_buffer_type, ggml::cpu::tensor_traits {
 };
 
 }  // namespace
+
+extern "C" void lmrs_scaled_norm(const ggml_compute_params * params, ggml_tensor * norm, ggml_tensor * product) {
+    const cpu_team team = team_of(params);
+    if (!kernels || !kernels->scaled_norm(norm, product, &team)) {
+        ggml_compute_forward_rms_norm_mul_fused(params, norm, product);
+    }
+}
 
 void install_kernels(const cpu_kernels * table) {
     kernels = table;

@@ -23,9 +23,11 @@ struct cpu_kernels {
     void (*clear_padding)(const ggml_tensor * tensor);
     void (*write)(const ggml_tensor * tensor, const void * data, size_t offset, size_t size);
     void (*read)(const ggml_tensor * tensor, void * data, size_t offset, size_t size);
-    // Both return false for an operation that is left to ggml.
+    // These return false for an operation that is left to ggml.
     bool (*scratch_size)(const ggml_tensor * op, bool packed, size_t threads, size_t * size);
     bool (*compute)(const ggml_tensor * op, bool packed, const cpu_team * team);
+    // An RMS norm, and the multiplication that ggml fuses with it.
+    bool (*scaled_norm)(const ggml_tensor * norm, const ggml_tensor * product, const cpu_team * team);
 };
 
 // Puts the kernels first among this level's extra buffer types. Call it once.

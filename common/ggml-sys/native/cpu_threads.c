@@ -24,6 +24,10 @@ static inline void relax_or_yield(void) {
 #    define RELAX_ relax_or_yield()
 #endif
 
+// Extra buffer types are not asked about fused operations, so cpu_kernels.cpp is called instead.
+#undef ggml_compute_forward_rms_norm_mul_fused
+#define ggml_compute_forward_rms_norm_mul_fused lmrs_scaled_norm
+
 #include "ggml-cpu.c"
 
 // For cpu_kernels.cpp: upstream's function is static.

@@ -10,11 +10,13 @@
 
 mod attention;
 mod matrix;
+mod rows;
 mod simd;
 mod team;
 
 pub use attention::{Attention, Heads};
 pub use matrix::{Format, Matrix, Product, Route};
+pub use rows::RowFunction;
 pub use team::Team;
 
 /// Whether this build is fast enough to be worth using. It takes `opt-level` 2 or 3.

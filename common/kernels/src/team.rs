@@ -23,7 +23,7 @@ pub struct Team<'a> {
 
 impl Team<'_> {
     /// This thread's part of an even split of `0..count`.
-    pub(crate) fn share(&self, count: usize) -> Range<usize> {
+    pub fn share(&self, count: usize) -> Range<usize> {
         part(count, self.index, self.size)
     }
 

@@ -4,6 +4,8 @@
 //! it from unwinding into C++.
 
 mod operation;
+mod rowwise;
+mod tensor;
 
 use std::ffi::{CStr, c_void};
 use std::slice;
@@ -18,6 +20,7 @@ use crate::*;
 static SET: OnceLock<InstructionSet> = OnceLock::new();
 
 /// Mirrors `cpu_team`.
+#[derive(Clone, Copy)]
 #[repr(C)]
 struct NativeTeam {
     index: usize,
@@ -25,6 +28,20 @@ struct NativeTeam {
     scratch: *mut u8,
     pool: *mut c_void,
     barrier: unsafe extern "C" fn(*mut c_void),
+}
+
+impl NativeTeam {
+    /// # Safety
+    /// ggml is computing this operation with these threads, and gave the scratch memory it asked for.
+    unsafe fn run(&self, operation: Option<Operation<'_>>) -> bool {
+        let (Self { index, size, scratch, pool, barrier }, Some(operation)) = (*self, operation)
+        else {
+            return false;
+        };
+        // SAFETY: the caller's promise.
+        unsafe { operation.run(&Team { index, size, scratch, barrier: &|| barrier(pool) }) };
+        true
+    }
 }
 
 /// Mirrors `cpu_kernels`, which documents it.
@@ -38,14 +55,25 @@ struct Table {
     read: unsafe extern "C" fn(&ggml_tensor, *mut u8, usize, usize),
     scratch_size: unsafe extern "C" fn(&ggml_tensor, bool, usize, &mut usize) -> bool,
     compute: unsafe extern "C" fn(&ggml_tensor, bool, &NativeTeam) -> bool,
+    scaled_norm: unsafe extern "C" fn(&ggml_tensor, &ggml_tensor, &NativeTeam) -> bool,
 }
 
 /// The `cpu_kernels` for a CPU level, if it has any and they were built to be fast.
 pub fn table(level: &str) -> Option<*const c_void> {
-    static TABLE: Table =
-        Table { packed_size, wants, locks, clear_padding, write, read, scratch_size, compute };
+    static TABLE: Table = Table {
+        packed_size,
+        wants,
+        locks,
+        clear_padding,
+        write,
+        read,
+        scratch_size,
+        compute,
+        scaled_norm,
+    };
     let set = match level {
         "avx2" => InstructionSet::avx2(),
+        "avx512" => InstructionSet::avx512(),
         _ => None,
     };
     SET.set(set.filter(|_| kernels::OPTIMISED)?).ok()?;
@@ -131,12 +159,19 @@ unsafe extern "C" fn scratch_size(
 }
 
 unsafe extern "C" fn compute(op: &ggml_tensor, packed: bool, team: &NativeTeam) -> bool {
-    let NativeTeam { index, size, scratch, pool, barrier } = *team;
-    // SAFETY: ggml calls this on each thread of the pool, with the sources computed, the result
-    // allocated, and the scratch memory that `scratch_size` asked for.
+    // SAFETY: ggml calls this on each of its threads, with the node ready to be computed.
+    unsafe { team.run(Operation::of(op, packed)) }
+}
+
+unsafe extern "C" fn scaled_norm(
+    norm: &ggml_tensor,
+    product: &ggml_tensor,
+    team: &NativeTeam,
+) -> bool {
+    // SAFETY: as for `compute`. The product's sources are the norm and its factors.
     unsafe {
-        let Some(operation) = Operation::of(op, packed) else { return false };
-        operation.run(&Team { index, size, scratch, barrier: &|| barrier(pool) });
+        let Some(Operation::Rowwise(rowwise)) = Operation::of(norm, false) else { return false };
+        let factors = &*product.src[usize::from(std::ptr::eq(product.src[0], norm))];
+        team.run(rowwise.times(factors, product).map(Operation::Rowwise))
     }
-    true
 }

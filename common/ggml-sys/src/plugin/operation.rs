@@ -4,6 +4,8 @@ use std::slice;
 
 use kernels::{Attention, Heads, Matrix, Product, Route, Team};
 
+use super::rowwise::Rowwise;
+use super::tensor::{float_parameter, has_rows_of, is_dense_floats, row, row_count, shape};
 use super::{SET, matrix};
 use crate::*;
 
@@ -12,6 +14,7 @@ pub enum Operation<'a> {
     /// Looks up rows of a packed table.
     Rows(Operands<'a>),
     Attention(Attention),
+    Rowwise(Rowwise<'a>),
 }
 
 /// A node whose first source is packed.
@@ -22,31 +25,6 @@ pub struct Operands<'a> {
     /// For a mixture of experts, the matrix of each output row.
     experts: Option<&'a ggml_tensor>,
     result: &'a ggml_tensor,
-}
-
-fn shape(tensor: &ggml_tensor) -> [usize; 4] {
-    tensor.ne.map(|extent| extent as usize)
-}
-
-fn row_count(tensor: &ggml_tensor) -> usize {
-    shape(tensor)[1..].iter().product()
-}
-
-fn has_rows_of(tensor: &ggml_tensor, kind: ggml_type, size: usize) -> bool {
-    tensor.type_ == kind && tensor.nb[0] == size
-}
-
-fn is_dense_floats(tensor: &ggml_tensor) -> bool {
-    // SAFETY: it only reads the tensor's shape.
-    tensor.type_ == GGML_TYPE_F32 && unsafe { ggml_is_contiguous(tensor) }
-}
-
-/// A row by its index among all the tensor's rows.
-fn row(tensor: &ggml_tensor, index: usize) -> *const u8 {
-    let [_, rows, planes, _] = shape(tensor);
-    let (row, plane) = (index % rows, index / rows);
-    let offset = row * tensor.nb[1] + plane % planes * tensor.nb[2] + plane / planes * tensor.nb[3];
-    tensor.data.cast::<u8>().wrapping_add(offset)
 }
 
 impl<'a> Operation<'a> {
@@ -70,19 +48,18 @@ impl<'a> Operation<'a> {
         };
         match (node.op, packed) {
             (GGML_OP_MUL_MAT | GGML_OP_MUL_MAT_ID, true) => operands()
-                .filter(|operands| has_rows_of(operands.input, GGML_TYPE_F32, 4))
+                .filter(|operands| has_rows_of(operands.input, GGML_TYPE_F32))
                 .map(Self::Product),
             (GGML_OP_GET_ROWS, true) => operands()
                 .filter(|Operands { weights, input, .. }| {
-                    has_rows_of(input, GGML_TYPE_I32, 4)
-                        && row_count(input) == 1
-                        && weights.ne[2] == 1
+                    has_rows_of(input, GGML_TYPE_I32) && row_count(input) == 1 && weights.ne[2] == 1
                 })
                 .map(Self::Rows),
             (GGML_OP_FLASH_ATTN_EXT, false) => {
                 attention(node, [source(0)?, source(1)?, source(2)?], source(3), source(4))
                     .map(Self::Attention)
             }
+            (_, false) => Rowwise::of(node, [source(0), source(1)]).map(Self::Rowwise),
             _ => None,
         }
     }
@@ -92,6 +69,7 @@ impl<'a> Operation<'a> {
             Self::Product(operands) => operands.product(|product| product.scratch_size(threads)),
             Self::Rows(operands) => threads * operands.row_stride(),
             Self::Attention(attention) => attention.scratch_size(threads),
+            Self::Rowwise(_) => 0,
         }
     }
 
@@ -104,6 +82,7 @@ impl<'a> Operation<'a> {
                 Self::Product(operands) => operands.product(|product| product.run(team)),
                 Self::Rows(operands) => operands.look_up(team),
                 Self::Attention(attention) => attention.run(team),
+                Self::Rowwise(rowwise) => rowwise.run(team),
             }
         }
     }
@@ -132,7 +111,7 @@ impl Operands<'_> {
             matrix: self.matrix,
             weights: self.weights.data.cast(),
             inputs: row_count(self.input),
-            input: &|index| row(self.input, index).cast(),
+            input: &|index| row(self.input, index).cast_const().cast(),
             outputs: row_count(self.result),
             route: &route,
             output: self.result.data.cast(),
@@ -183,7 +162,7 @@ fn attention(
         head_stride: tensor.nb[2],
     };
     let ([_, tokens, heads, streams], [_, cells, kv_heads, _]) = (shape(queries), shape(keys));
-    let [scale, max_bias, softcap] = [0, 1, 2].map(|at| f32::from_bits(node.op_params[at] as u32));
+    let [scale, max_bias, softcap] = [0, 1, 2].map(|at| float_parameter(node, at));
     let attention = Attention {
         set: *SET.get()?,
         tokens,
@@ -200,10 +179,10 @@ fn attention(
         softcap,
         output: node.data.cast(),
     };
-    let is_halves = |tensor| has_rows_of(tensor, GGML_TYPE_F16, 2);
+    let is_halves = |tensor| has_rows_of(tensor, GGML_TYPE_F16);
     let covered = streams == 1
         && is_dense_floats(node)
-        && has_rows_of(queries, GGML_TYPE_F32, 4)
+        && has_rows_of(queries, GGML_TYPE_F32)
         && is_halves(keys)
         && is_halves(values)
         && keys.ne[1..] == values.ne[1..]

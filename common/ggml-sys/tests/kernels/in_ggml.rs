@@ -119,3 +119,45 @@ fn attention_agrees_with_ggml_s() {
         assert_close(&actual, &expected, 2e-5, &format!("seed {seed}"));
     }
 }
+
+#[test]
+fn norms_and_activations_agree_with_ggml_s() {
+    type Build = unsafe fn(*mut ggml_context, Tensor, Tensor, Tensor) -> Tensor;
+    // ggml's GELU looks its values up in a table of 16-bit floats.
+    // SAFETY: `x` and `y` have one shape, and `row` is as wide.
+    let cases: [(&str, f32, Build); 9] = unsafe {
+        [
+            ("rms norm", 1e-5, |c, x, _, _| ggml_rms_norm(c, x, 1e-2)),
+            ("scaled norm", 1e-4, |c, x, _, row| ggml_mul(c, ggml_rms_norm(c, x, 1e-5), row)),
+            ("norm times rows", 1e-4, |c, x, y, _| ggml_mul(c, y, ggml_rms_norm(c, x, 1e-5))),
+            ("norm", 1e-5, |c, x, _, _| ggml_norm(c, ggml_sqr(c, x), 1e-2)),
+            ("gelu", 1e-2, |c, x, _, _| ggml_gelu(c, x)),
+            ("gelu in place", 1e-2, |c, x, _, _| ggml_gelu_inplace(c, ggml_scale(c, x, 1e4))),
+            ("geglu", 1e-1, |c, x, y, _| ggml_geglu_split(c, x, y)),
+            ("swiglu", 1e-4, |c, x, y, _| ggml_swiglu_split(c, x, y)),
+            ("to f16", 0.0, |c, x, _, _| {
+                let halves = ggml_cast(c, ggml_permute(c, x, 0, 2, 1, 3), GGML_TYPE_F16);
+                ggml_cast(c, ggml_permute(c, halves, 0, 2, 1, 3), GGML_TYPE_F32)
+            }),
+        ]
+    };
+    let random = &mut Rng::with_seed(3);
+    let [x, y, row] = [15, 15, 1].map(|rows| uniform(random, 24 * rows));
+    for (name, tolerance, build) in cases {
+        // The kernels take only multiples of 16. A row said twice has the same norm.
+        let [actual, expected] = [2, 1].map(|copies| {
+            let mut graph = Graph::new();
+            let mut widened = |values: &[f32], rows: usize, planes: usize| {
+                let values = values.chunks(24).flat_map(|row| row.repeat(copies));
+                let values: Vec<_> = values.map(|value| 8.0 * value).collect();
+                graph.floats(GGML_TYPE_F32, &[24 * copies, rows, planes], &values)
+            };
+            let (x, y, row) = (widened(&x, 5, 3), widened(&y, 5, 3), widened(&row, 1, 1));
+            // SAFETY: as above.
+            let result = unsafe { build(graph.context, x, y, row) };
+            let rows = graph.compute(result, 2);
+            rows.chunks(24).flat_map(|row| row.repeat(3 - copies)).collect::<Vec<_>>()
+        });
+        assert_close(&actual, &expected, tolerance, name);
+    }
+}

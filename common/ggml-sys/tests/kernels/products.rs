@@ -63,7 +63,7 @@ impl Case {
     fn check(&self, file: &[u8], inputs: &[f32], routes: &[Route], noise: f64) {
         let Self { set, format, shape: shape @ [columns, rows, _], threads, .. } = *self;
         let (weights, output) = (decode(self.kind, file), self.multiply(file, inputs, routes));
-        let block = traits(self.kind).blck_size.max(128) as usize;
+        let block = 256;
         // Lengths are costly in a debug build, so each is found once.
         let measure = |values: &[f32], of: fn(&[f32]) -> f64| -> Vec<Vec<f64>> {
             values.chunks(columns).map(|row| row.chunks(block).map(of).collect()).collect()
@@ -96,7 +96,7 @@ fn dense(random: &mut Rng) -> Vec<Route> {
     (0..tokens[random.usize(..4)]).map(|input| Route { input, matrix: 0 }).collect()
 }
 
-/// Room for weights that are rounded to 13 bits.
+/// Room for weights that are rounded to 12 bits.
 const EXACT: f64 = 1.5e-3;
 
 #[test]

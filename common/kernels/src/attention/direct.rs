@@ -189,8 +189,8 @@ impl Tile<'_> {
                     outputs[head] = (state, decay);
                 }
                 let mut done = 0;
-                unroll!(vectors in [4, 2, 1] {
-                    while (HEADS * vectors <= 12 || S::VNNI) && width - done >= vectors * S::LANES {
+                unroll!(vectors in [4, 3, 2, 1] {
+                    while (HEADS * vectors <= 9 || S::VNNI) && width - done >= vectors * S::LANES {
                         let columns = done..done + vectors * S::LANES;
                         self.add_values::<S, HEADS>(kv_head, &weights, outputs, columns, vectors);
                         done += vectors * S::LANES;
@@ -210,7 +210,7 @@ impl Tile<'_> {
         let Attention { queries, keys, .. } = self.attention;
         let queries: [_; HEADS] = std::array::from_fn(|head| queries.at(self.token, first + head));
         let offset = kv_head * keys.head_stride;
-        let together = if HEADS <= 3 { 4 } else { 2 };
+        let together = if HEADS <= 2 || S::VNNI { 4 } else { 2 };
         let mut products = [[0.0; CELLS]; HEADS];
         // SAFETY: the caller's promise. Each of `unsummed` is written before it is read.
         unsafe {
@@ -219,18 +219,23 @@ impl Tile<'_> {
                 for lane in (0..S::LANES).step_by(together) {
                     let cell = |index: usize| (start + lane + index) % CELLS;
                     let mut sums = [[S::splat(0.0); HEADS]; 4];
-                    for index in 0..together {
-                        for line in 0..keys.width.div_ceil(32) {
-                            prefetch(self.next.keys[cell(index)].wrapping_add(offset + 64 * line));
-                        }
-                    }
-                    for column in (0..keys.width / S::LANES).map(|vector| vector * S::LANES) {
+                    for step in 0..keys.width / MAX_LANES {
                         for index in 0..together {
-                            let key = self.rows.keys[cell(index)].wrapping_add(offset + 2 * column);
-                            let key = S::load_f16(key);
-                            for head in 0..HEADS {
-                                let query = load(queries[head].wrapping_add(4 * column));
-                                sums[index][head] = S::mul_add(query, key, sums[index][head]);
+                            prefetch(
+                                self.next.keys[cell(index)]
+                                    .wrapping_add(offset + 2 * MAX_LANES * step),
+                            );
+                        }
+                        for vector in 0..MAX_LANES / S::LANES {
+                            let column = step * MAX_LANES + vector * S::LANES;
+                            for index in 0..together {
+                                let key =
+                                    self.rows.keys[cell(index)].wrapping_add(offset + 2 * column);
+                                let key = S::load_f16(key);
+                                for head in 0..HEADS {
+                                    let query = load(queries[head].wrapping_add(4 * column));
+                                    sums[index][head] = S::mul_add(query, key, sums[index][head]);
+                                }
                             }
                         }
                     }

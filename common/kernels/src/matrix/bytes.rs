@@ -135,7 +135,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     ) {
         let values = [Self::chunk(panels[0], chunk), Self::chunk(panels[1], chunk)];
         if !EXPANDED {
-            stream::<S>(values, F::PACKED_BYTES * S::LANES * CHUNK / F::BLOCK);
+            stream(values, F::PACKED_BYTES * S::LANES * CHUNK / F::BLOCK);
         }
         // SAFETY: the caller's promise.
         unsafe {

@@ -93,14 +93,19 @@ impl Block {
         self.clear::<F>();
         self.each_field::<F>(
             #[inline(always)]
-            |field, shift, bits| {
-                let Bits { at, from, count } = bits;
-                let len = field.len();
-                for (value, byte) in field.iter_mut().zip(&file[at..at + len]) {
-                    *value |= (byte >> from & low_bits(count)) << shift;
-                }
+            |field, shift, Bits { at, from, count }| {
+                move_bits(field, shift, &file[at..], from, count)
             },
         );
+        if F::FORMAT == Format::Q5_0 {
+            for (eight, &bits) in self.values.as_chunks_mut().0.iter_mut().zip(&file[2..6]) {
+                // Bit `n` goes to byte `n`, and the addition carries it to the top of that byte.
+                let spread =
+                    ((u64::from(bits) * EACH_BYTE) & 0x8040_2010_0804_0201) + 0x7F * EACH_BYTE;
+                *eight =
+                    (u64::from_le_bytes(*eight) | (spread >> 3) & (0x10 * EACH_BYTE)).to_le_bytes();
+            }
+        }
         self.flip_sign::<F>();
     }
 
@@ -113,11 +118,12 @@ impl Block {
         self.each_field::<F>(
             #[inline(always)]
             |field, shift, Bits { at, from, count }| {
-                for (value, byte) in field.iter().zip(&mut file[at..at + field.len()]) {
-                    *byte |= (value >> shift & low_bits(count)) << from;
-                }
+                move_bits(&mut file[at..at + field.len()], from, field, shift, count)
             },
         );
+        for column in 0..if F::FORMAT == Format::Q5_0 { CHUNK } else { 0 } {
+            file[2 + column / 8] |= (self.values[column] >> 4) << (column % 8);
+        }
     }
 
     #[inline(always)]
@@ -130,11 +136,12 @@ impl Block {
     #[inline(always)]
     fn flip_sign<F: Spec>(&mut self) {
         if F::BITS == 8 {
-            self.values[..CHUNK].iter_mut().for_each(|value| *value ^= 0x80);
+            flip_signs(&mut self.values[..CHUNK]);
         }
     }
 
-    /// Describes the file's layout, for both directions. `visit` gets some of the block's bytes,
+    /// Describes the file's layout, but for Q5_0's fifth bits, for both directions.
+    /// `visit` gets some of the block's bytes,
     /// a bit position in them, and where the file keeps those bits, in as many bytes.
     #[inline(always)]
     fn each_field<F: Spec>(&mut self, mut visit: impl FnMut(&mut [u8], u8, Bits)) {
@@ -147,10 +154,6 @@ impl Block {
             Format::Q4_0 | Format::Q5_0 => {
                 visit(&mut self.values[..16], 0, bits(F::FILE_BYTES - 16, 0, 4));
                 visit(&mut self.values[16..32], 0, bits(F::FILE_BYTES - 16, 4, 4));
-                for column in 0..if F::BITS == 5 { 32 } else { 0 } {
-                    let value = &mut self.values[column..=column];
-                    visit(value, 4, bits(2 + column / 8, column % 8, 1));
-                }
             }
             Format::Q4_K | Format::Q5_K => {
                 for (half, six_bits) in
@@ -186,7 +189,28 @@ struct Bits {
     count: u8,
 }
 
+const EACH_BYTE: u64 = 0x0101_0101_0101_0101;
+
+/// Copies `count` bits of each byte into zeroed places of the byte at the same index.
 #[inline(always)]
-fn low_bits(count: u8) -> u8 {
-    u8::MAX >> (8 - count)
+fn move_bits(to: &mut [u8], to_bit: u8, from: &[u8], from_bit: u8, count: u8) {
+    let mask = u64::from(u8::MAX >> (8 - count)) * EACH_BYTE;
+    let word = |bytes: &[u8]| {
+        let mut word = [0; 8];
+        word[..bytes.len()].copy_from_slice(bytes);
+        u64::from_le_bytes(word)
+    };
+    let step = to.len().clamp(1, 8);
+    for (to, from) in to.chunks_exact_mut(step).zip(from.chunks_exact(step)) {
+        let moved = word(to) | (word(from) >> from_bit & mask) << to_bit;
+        to.copy_from_slice(&moved.to_le_bytes()[..step]);
+    }
+}
+
+/// Turns signed bytes into ones that are offset by 128, or back.
+#[inline(always)]
+pub fn flip_signs(bytes: &mut [u8]) {
+    for eight in bytes.as_chunks_mut().0 {
+        *eight = (u64::from_le_bytes(*eight) ^ (0x80 * EACH_BYTE)).to_le_bytes();
+    }
 }

@@ -7,7 +7,7 @@
 //! hold the low nibbles of two quads each, and one or two more hold the high bits of all eight.
 //! 16-bit floats lie column by column.
 
-use super::format::{Block, CHUNK, Spec};
+use super::format::{Block, CHUNK, Spec, flip_signs};
 use crate::simd::{Simd, compiled_for, load};
 
 /// Packs blocks in the file's layout into row `lane` of as many blocks of a panel.
@@ -15,11 +15,11 @@ use crate::simd::{Simd, compiled_for, load};
 /// # Safety
 /// The processor has `S`.
 pub unsafe fn pack<S: Simd, F: Spec>(file: &[u8], panel: &mut [u8], lane: usize) {
-    let mut block = Block::ZERO;
     let blocks = panel.chunks_exact_mut(F::PACKED_BYTES * S::LANES);
     // SAFETY: the caller's promise.
     unsafe {
         compiled_for!(S, {
+            let mut block = Block::ZERO;
             for (file, packed) in file.chunks_exact(F::FILE_BYTES).zip(blocks) {
                 block.decode::<F>(file);
                 for chunk in block.values.as_chunks_mut().0.iter_mut().take(F::BLOCK / CHUNK) {
@@ -38,11 +38,11 @@ pub unsafe fn pack<S: Simd, F: Spec>(file: &[u8], panel: &mut [u8], lane: usize)
 /// # Safety
 /// The processor has `S`.
 pub unsafe fn unpack<S: Simd, F: Spec>(file: &mut [u8], panel: &[u8], lane: usize) {
-    let mut block = Block::ZERO;
     let blocks = panel.chunks_exact(F::PACKED_BYTES * S::LANES);
     // SAFETY: the caller's promise.
     unsafe {
         compiled_for!(S, {
+            let mut block = Block::ZERO;
             for (file, packed) in file.chunks_exact_mut(F::FILE_BYTES).zip(blocks) {
                 each_field::<S, F>(&mut block, lane, |field, at| {
                     field.copy_from_slice(&packed[at..at + field.len()])
@@ -121,7 +121,7 @@ fn map_quads<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK], map: impl Fn(&[u32; 8], 
         map(&std::array::from_fn(|quad| u32::from_le_bytes(quads[quad])), &mut mapped);
         quads.iter_mut().zip(mapped).for_each(|(bytes, quad)| *bytes = quad.to_le_bytes());
     } else if F::BITS == 8 && !S::VNNI {
-        chunk.iter_mut().for_each(|value| *value ^= 0x80);
+        flip_signs(chunk);
     }
 }
 

@@ -36,6 +36,8 @@ struct Table {
     many: Method,
     /// The tokens from which `many` is faster.
     threshold: usize,
+    /// Room for two expanded panels. VNNI reads them too fast for any but the first-level cache.
+    slab_bytes: usize,
 }
 
 impl Table {
@@ -50,6 +52,7 @@ impl Table {
             few,
             many,
             threshold,
+            slab_bytes: if S::VNNI { 34 << 10 } else { 70 << 10 },
         }
     }
 

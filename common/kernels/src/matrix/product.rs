@@ -1,6 +1,5 @@
 //! Cuts a product into strips, and shares them among threads.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
@@ -9,17 +8,10 @@ use super::format::CHUNK;
 use super::strip::{Ahead, Job, Method, Strip, TILE};
 use crate::team::{LINE, Regions, Team};
 
-/// Room for two expanded panels. It leaves some of the first-level cache to the inputs.
-const SLAB_BYTES: usize = 22 << 10;
 /// Prepared inputs that one pass over the weights may read, so that they stay in cache.
 const BATCH_BYTES: usize = 1 << 20;
-/// Up to this many weights for each thread, a barrier costs more than an uneven split does.
-const SMALL_SHARE: usize = 1 << 20;
-/// Up to this many tokens, memory limits the speed, and two distant streams read it faster.
-const FEW_TOKENS: usize = 32;
-
-#[repr(align(64))]
-struct Slab(MaybeUninit<[u8; SLAB_BYTES]>);
+/// Up to this many bytes of weights for each thread, a barrier costs more than an uneven split does.
+const SMALL_SHARE: usize = 2 << 20;
 
 /// What one row of a product's result is made from.
 #[derive(Clone, Copy, Debug)]
@@ -66,9 +58,12 @@ struct Plan {
     input_stride: usize,
     /// Bytes of all prepared inputs.
     prepared_bytes: usize,
+    /// Bytes of one panel in one slab, once it is expanded.
+    expanded_bytes: usize,
     batch_jobs: usize,
     // Offsets in the scratch memory.
     prepared: usize,
+    expanded: usize,
     jobs: usize,
     ends: usize,
     batches: usize,
@@ -88,13 +83,14 @@ impl Product<'_> {
         let blocks = columns.div_ceil(method.block);
         let slabs = match method.expanded_bytes {
             0 => 1,
-            bytes => blocks.div_ceil(SLAB_BYTES / (2 * bytes)),
+            bytes => blocks.div_ceil(table.slab_bytes / (2 * bytes)),
         };
         let slab_blocks = blocks.div_ceil(slabs);
         let input_stride = slab_blocks * method.input_bytes;
         let prepared_bytes = (slabs * self.inputs * input_stride).next_multiple_of(LINE);
         let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(128).next_multiple_of(TILE);
         let single = count == 1 && self.inputs == 1 && self.outputs == 1;
+        let expanded_bytes = slab_blocks * method.expanded_bytes;
         let mut regions = Regions::new();
         Plan {
             method,
@@ -102,7 +98,9 @@ impl Product<'_> {
             slab: slab_blocks * method.block,
             input_stride,
             prepared_bytes,
+            expanded_bytes,
             batch_jobs,
+            expanded: regions.add::<u8>(2 * expanded_bytes * threads),
             prepared: regions.add::<u8>(prepared_bytes * if single { threads } else { 1 }),
             jobs: regions.add::<Job>(self.outputs),
             ends: regions.add::<usize>(count),
@@ -130,7 +128,7 @@ impl Product<'_> {
                 self.prepare(&plan, 0..1, prepared);
                 let (job, matrix) = (Job { input: 0, output: self.output }, (self.route)(0).matrix);
                 if matrix == 0 {
-                    self.multiply(&plan, prepared, 0, &[job], team.share(self.matrix.panels));
+                    self.multiply(&plan, team, prepared, 0, &[job], team.share(self.matrix.panels));
                 }
                 return;
             }
@@ -148,7 +146,7 @@ impl Product<'_> {
                     let first = run.start % pairs;
                     let taken = run.len().min(pairs - first);
                     let panels = 2 * first..self.matrix.panels.min(2 * (first + taken));
-                    self.multiply(&plan, prepared, batch.matrix, jobs, panels);
+                    self.multiply(&plan, team, prepared, batch.matrix, jobs, panels);
                     run.start += taken;
                 }
             }
@@ -214,6 +212,7 @@ impl Product<'_> {
     unsafe fn multiply(
         &self,
         plan: &Plan,
+        team: &Team<'_>,
         prepared: *const u8,
         matrix: usize,
         jobs: &[Job],
@@ -225,10 +224,11 @@ impl Product<'_> {
         let slab_bytes = plan.slab / table.block * table.packed_bytes;
         let step = slab_bytes.div_ceil(plan.slab / CHUNK * jobs.len().div_ceil(TILE)).min(LINE);
         let pairs = panels.len().div_ceil(2);
-        let (stride, gap) = if jobs.len() <= FEW_TOKENS { (1, pairs) } else { (2, 1) };
-        let mut slab = Slab(MaybeUninit::uninit());
-        let expanded =
-            [0, SLAB_BYTES / 2].map(|at| slab.0.as_mut_ptr().cast::<u8>().wrapping_add(at));
+        // Memory delivers two distant streams faster than one, but neighbours share output lines.
+        let (stride, gap) = if method.expanded_bytes == 0 { (1, pairs) } else { (2, 1) };
+        let expanded = [0, 1].map(|side| {
+            team.region::<u8>(plan.expanded + (2 * team.index + side) * plan.expanded_bytes)
+        });
 
         for pair in 0..pairs {
             let first = panels.start + pair * stride;

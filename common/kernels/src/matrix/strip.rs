@@ -2,7 +2,9 @@
 
 use std::mem::MaybeUninit;
 
-use crate::simd::{MAX_LANES, Simd, compiled_for, load, prefetch, prefetch_far, store};
+use crate::simd::{
+    MAX_LANES, Simd, compiled_for, load, prefetch, prefetch_far, prefetch_to_write, store,
+};
 use crate::team::LINE;
 
 /// The most tokens in a tile.
@@ -82,14 +84,13 @@ impl Ahead {
     }
 }
 
-/// Prefetches further down a panel that is read in place.
-///
-/// With AVX2, reading two distant panels at once was measured to be faster without this.
+/// Prefetches further down panels that are read in place, for a step of `bytes`.
 #[inline(always)]
-pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize) {
-    if S::VNNI {
-        for line in 0..bytes.div_ceil(LINE) {
-            panels.iter().for_each(|panel| prefetch(panel.wrapping_add(1024 + line * LINE)));
+pub fn stream(panels: [*const u8; 2], bytes: usize) {
+    const DISTANCE: usize = 1024;
+    for line in 0..bytes.div_ceil(LINE) {
+        for panel in panels {
+            prefetch(panel.wrapping_add(DISTANCE + line * LINE));
         }
     }
 }
@@ -110,17 +111,16 @@ pub struct Strip<'a> {
 /// # Safety
 /// The processor has `S`, and the strip describes memory in the forms that `K` reads.
 unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
-    let mut ahead = strip.ahead;
     let (tiles, rest) = strip.jobs.as_chunks::<TILE>();
     // SAFETY: the caller's promise.
     unsafe {
         if !tiles.is_empty() {
-            run_tiles::<S, K, TILE>(strip, tiles, &mut ahead);
+            run_tiles::<S, K, TILE>(strip, tiles);
         }
         match *rest {
-            [a] => run_tiles::<S, K, 1>(strip, &[[a]], &mut ahead),
-            [a, b] => run_tiles::<S, K, 2>(strip, &[[a, b]], &mut ahead),
-            [a, b, c] => run_tiles::<S, K, 3>(strip, &[[a, b, c]], &mut ahead),
+            [a] => run_tiles::<S, K, 1>(strip, &[[a]]),
+            [a, b] => run_tiles::<S, K, 2>(strip, &[[a, b]]),
+            [a, b, c] => run_tiles::<S, K, 3>(strip, &[[a, b, c]]),
             _ => {}
         }
     }
@@ -132,22 +132,27 @@ unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
 unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
     strip: &Strip<'_>,
     tiles: &[[Job; TOKENS]],
-    ahead: &mut Ahead,
 ) {
     // SAFETY: the caller's promise. Only rows that exist are written.
     unsafe {
         compiled_for!(S, {
-            let mut next = *ahead;
-            for jobs in tiles {
+            let mut ahead = strip.ahead;
+            for (index, jobs) in tiles.iter().enumerate() {
+                for job in tiles.get(index + 1).into_iter().flatten() {
+                    let input = strip.inputs.wrapping_add(job.input * strip.input_stride);
+                    for line in 0..4 {
+                        prefetch(input.wrapping_add(line * LINE));
+                    }
+                }
                 let mut inputs = [strip.inputs; TOKENS];
                 for token in 0..TOKENS {
                     inputs[token] =
                         strip.inputs.wrapping_add(jobs[token].input * strip.input_stride);
                     for (first, _) in strip.rows {
-                        prefetch(jobs[token].output.wrapping_add(first));
+                        prefetch_to_write(jobs[token].output.wrapping_add(first));
                     }
                 }
-                let sums = K::tile(strip.panels, inputs, strip.columns, &mut next);
+                let sums = K::tile(strip.panels, inputs, strip.columns, &mut ahead);
                 for token in 0..TOKENS {
                     for side in 0..2 {
                         let (first, count) = strip.rows[side];
@@ -156,7 +161,6 @@ unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
                     }
                 }
             }
-            *ahead = next;
         })
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! That is twice as fast as floats, and without VNNI also faster than full bytes. Each block of
 //! weights and of inputs is scaled to a Euclidean length of at most √2³¹, so by the Cauchy-Schwarz
-//! inequality their product fits 32 bits. A typical value keeps 13 bits, where an F16 has 11.
+//! inequality their product fits 32 bits. A typical value keeps over 12 bits, where an F16 has 11.
 //!
 //! A block is a scale, a correction for `Simd::dot_two_pairs`, and then for every four columns the
 //! pair of the even ones and the pair of the odd ones.
@@ -15,13 +15,13 @@ use super::format::{CHUNK, Q8_0, Spec};
 use super::strip::{Ahead, Kernel, Sums};
 use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
 
-const BLOCK: usize = 128;
+const BLOCK: usize = 256;
 /// 32-bit values in a block, for each row or token.
 const SLOTS: usize = 2 + BLOCK / 2;
 /// √2³¹, less room for rounding.
 const MAX_LENGTH: f32 = 46300.0;
 /// A value that keeps a block within `MAX_LENGTH` even if all its columns have it.
-const SAFE_VALUE: f32 = 4092.0;
+const SAFE_VALUE: f32 = 2893.0;
 /// So that a weight plus an input fits a word.
 const MAX_VALUE: f32 = 16383.0;
 /// Keeps scales and their inverses finite.
@@ -200,7 +200,7 @@ unsafe fn expand_floats<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *
     }
 }
 
-/// Brings up to four Q8_0 blocks to one scale.
+/// Brings up to eight Q8_0 blocks to one scale.
 ///
 /// # Safety
 /// The processor has AVX2, `from` has that many packed blocks, and `to` has room for one of words.

@@ -1,7 +1,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Simd, load, operations};
+use super::{Simd, load, operations, store};
 
 pub struct Avx2;
 
@@ -26,6 +26,8 @@ impl Simd for Avx2 {
         load_f16(from: *const u8) -> Floats = _mm256_cvtph_ps(load(from));
         load_bf16(from: *const u8) -> Floats =
             _mm256_castsi256_ps(_mm256_slli_epi32::<16>(_mm256_cvtepu16_epi32(load(from))));
+        store_f16(to: *mut u8, a: Floats) =
+            store(to, _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
         add(a: Floats, b: Floats) -> Floats = _mm256_add_ps(a, b);
         sub(a: Floats, b: Floats) -> Floats = _mm256_sub_ps(a, b);
         mul(a: Floats, b: Floats) -> Floats = _mm256_mul_ps(a, b);

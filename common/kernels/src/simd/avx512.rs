@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{Avx2, Simd, load, operations};
+use super::{Avx2, Simd, load, operations, store};
 
 pub struct Avx512;
 
@@ -25,6 +25,8 @@ impl Simd for Avx512 {
         load_f16(from: *const u8) -> Floats = _mm512_cvtph_ps(load(from));
         load_bf16(from: *const u8) -> Floats =
             _mm512_castsi512_ps(_mm512_slli_epi32::<16>(_mm512_cvtepu16_epi32(load(from))));
+        store_f16(to: *mut u8, a: Floats) =
+            store(to, _mm512_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(a));
         add(a: Floats, b: Floats) -> Floats = _mm512_add_ps(a, b);
         sub(a: Floats, b: Floats) -> Floats = _mm512_sub_ps(a, b);
         mul(a: Floats, b: Floats) -> Floats = _mm512_mul_ps(a, b);

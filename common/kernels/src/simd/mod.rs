@@ -3,6 +3,7 @@
 mod avx2;
 mod avx512;
 
+use std::arch::asm;
 use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
 use std::f32::consts::LN_2;
 
@@ -33,6 +34,7 @@ pub trait Simd: 'static {
     unsafe fn splat(value: f32) -> Self::Floats;
     unsafe fn load_f16(from: *const u8) -> Self::Floats;
     unsafe fn load_bf16(from: *const u8) -> Self::Floats;
+    unsafe fn store_f16(to: *mut u8, a: Self::Floats);
     unsafe fn add(a: Self::Floats, b: Self::Floats) -> Self::Floats;
     unsafe fn sub(a: Self::Floats, b: Self::Floats) -> Self::Floats;
     unsafe fn mul(a: Self::Floats, b: Self::Floats) -> Self::Floats;
@@ -94,9 +96,9 @@ pub trait Simd: 'static {
 
 /// Implements functions of [`Simd`], each as one expression of intrinsics.
 macro_rules! operations {
-    ($($name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) $(-> $result:ty)? = $body:expr;)*) => {$(
         #[inline(always)]
-        unsafe fn $name($($argument: $type),*) -> $result {
+        unsafe fn $name($($argument: $type),*) $(-> $result)? {
             // SAFETY: the caller vouches for the instruction set and for any pointer.
             unsafe { $body }
         }
@@ -155,6 +157,15 @@ pub fn prefetch(address: *const impl Sized) {
 pub fn prefetch_far(address: *const impl Sized) {
     // SAFETY: as for `prefetch`.
     unsafe { _mm_prefetch::<_MM_HINT_T1>(address.cast()) }
+}
+
+/// Like [`prefetch`], and also takes the line from any other core that has it.
+#[inline(always)]
+pub fn prefetch_to_write(address: *const impl Sized) {
+    // SAFETY: it never faults, and the AVX2 processors that lack it ignore it.
+    unsafe {
+        asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
+    }
 }
 
 /// Two to the power of `x`, within 4 parts in a million, for `x` up to 127. Zero from -127 down.
