@@ -89,12 +89,20 @@ impl Peer {
     /// When it fails.
     pub fn run(&self, arguments: &[&dyn ToString]) -> Result<Vec<f64>> {
         let arguments = arguments.iter().map(|argument| argument.to_string());
-        let output = Command::new(&self.0).args(arguments).stderr(Stdio::inherit()).output()?;
-        if !output.status.success() {
-            return Err("the peer failed".into());
-        }
-        String::from_utf8(output.stdout)?.split_whitespace().map(|word| Ok(word.parse()?)).collect()
+        figures_of(Command::new(&self.0).args(arguments))
     }
+}
+
+/// Runs a program, and returns the figures that it prints.
+///
+/// # Errors
+/// When it fails.
+pub fn figures_of(command: &mut Command) -> Result<Vec<f64>> {
+    let output = command.stderr(Stdio::inherit()).output()?;
+    if !output.status.success() {
+        return Err(format!("{command:?} failed").into());
+    }
+    String::from_utf8(output.stdout)?.split_whitespace().map(|word| Ok(word.parse()?)).collect()
 }
 
 /// Prints a row of rates: ours, and the peer's with the ratio if there is a peer.

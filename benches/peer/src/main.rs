@@ -1,5 +1,9 @@
 //! Does a benchmark's work once on llama-cpp-2, with its default settings, and prints the rates.
 
+#[allow(dead_code)]
+#[path = "../../kernels/work.rs"]
+mod work;
+
 use std::num::NonZeroU32;
 use std::time::Instant;
 
@@ -25,6 +29,9 @@ fn main() -> Result<()> {
     match (*command, rest) {
         ("engine", [threads, prompt, steps]) => {
             engine(&backend, &model, threads.parse()?, prompt.parse()?, steps.parse()?)
+        }
+        ("work", [threads, work]) => {
+            rates(&backend, &model, threads.parse()?, work::Work::parse(work)?)
         }
         ("tokenize", [text]) => tokenize(&model, &std::fs::read(text)?),
         ("embed", [threads, texts]) => {
@@ -76,6 +83,29 @@ fn engine(
     let start = Instant::now();
     (prompt..prompt + steps).try_for_each(|position| decode(position..position + 1))?;
     println!("{}", f64::from(steps) / start.elapsed().as_secs_f64());
+    Ok(())
+}
+
+/// A row of the kernels' benchmark.
+fn rates(backend: &LlamaBackend, model: &LlamaModel, threads: i32, work: work::Work) -> Result<()> {
+    let params = with_threads(threads).with_n_ctx(NonZeroU32::new(work.cells()));
+    let params = params.with_n_batch(work.cells()).with_n_seq_max(work.sequences);
+    let mut context = model.new_context(backend, params.with_kv_unified(true))?;
+    let mut batch = LlamaBatch::new(work.cells() as usize, 1);
+    let rates = work.rates(|positions| -> Result<()> {
+        batch.clear();
+        for sequence in 0..work.sequences {
+            context.clear_kv_cache_seq(Some(sequence), Some(positions.start), None)?;
+            for at in positions.clone() {
+                let token = LlamaToken(work::token(sequence, at) as i32);
+                batch.add(token, at as i32, &[sequence as i32], at + 1 == positions.end)?;
+            }
+        }
+        context.decode(&mut batch)?;
+        std::hint::black_box(context.get_logits_ith(batch.n_tokens() - 1));
+        Ok(())
+    })?;
+    rates.iter().for_each(|rate| println!("{rate}"));
     Ok(())
 }
 

@@ -4,6 +4,7 @@ mod allocation;
 mod attention;
 mod decoding;
 mod embedding;
+mod kernels;
 mod kv_cache;
 mod loading;
 mod random_calls;

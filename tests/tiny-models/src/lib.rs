@@ -47,6 +47,8 @@ pub struct Tiny {
     pub heads: usize,
     pub kv_heads: usize,
     pub trained_length: usize,
+    /// For [`Kind::Rope`]: unless zero, each token goes to two of this many experts.
+    pub experts: usize,
 }
 
 impl Tiny {
@@ -64,6 +66,7 @@ impl Tiny {
             heads: 2,
             kv_heads: if grouped { 1 } else { 2 },
             trained_length: if grouped { 8192 } else { 512 },
+            experts: 0,
         }
     }
 
@@ -123,6 +126,10 @@ impl Tiny {
         set("feed_forward_length", attending(self.hidden));
         set("attention.head_count", attending(self.heads));
         set("attention.head_count_kv", attending(self.kv_heads));
+        if self.experts > 0 {
+            set("expert_count", size(self.experts));
+            set("expert_used_count", size(2));
+        }
         set("attention.layer_norm_epsilon", 1e-5f32.into());
         set("attention.layer_norm_rms_epsilon", 1e-5f32.into());
         match self.kind {
@@ -182,11 +189,7 @@ impl Tiny {
             }
             _ => weights.norms(&["attn_norm", "ffn_norm"], width),
         }
-        weights.matrix("ffn_up", width, self.hidden);
-        weights.matrix("ffn_down", self.hidden, width);
-        if !weights.biases {
-            weights.matrix("ffn_gate", width, self.hidden);
-        }
+        self.write_feed_forward(weights);
         if self.kind == Kind::Hybrid && layer.is_multiple_of(2) {
             weights.matrix("shortconv.conv", 3, width);
             weights.matrix("shortconv.in_proj", width, 3 * width);
@@ -206,6 +209,23 @@ impl Tiny {
         }
         if self.kind == Kind::SlidingWindow {
             weights.norms(&["post_attention_norm", "post_ffw_norm"], width);
+        }
+    }
+
+    fn write_feed_forward(&self, weights: &mut Weights<'_>) {
+        let (up, down) = ([self.width, self.hidden], [self.hidden, self.width]);
+        let parts = [("ffn_up", up), ("ffn_down", down), ("ffn_gate", up)];
+        for &(name, [inputs, outputs]) in &parts[..if weights.biases { 2 } else { 3 }] {
+            if self.experts == 0 {
+                weights.matrix(name, inputs, outputs);
+            } else {
+                let (shape, spread) =
+                    ([inputs, outputs, self.experts], (3.0 / inputs as f32).sqrt());
+                weights.add(&format!("{name}_exps.weight"), &shape, 0.0, spread);
+            }
+        }
+        if self.experts > 0 {
+            weights.matrix("ffn_gate_inp", self.width, self.experts);
         }
     }
 
