@@ -19,6 +19,7 @@
 //! |-|-|
 //! | load a model | [`Model`], [`ModelOptions`] |
 //! | chat, or continue a text | `Chat`, [`Session`], [`GenerateOptions`] |
+//! | serve many requests at once | [`Engine`], [`EngineOptions`] |
 //! | turn text into tokens and back | [`Vocab`] |
 //! | evaluate tokens yourself | [`Context`], [`Batch`], [`KvCache`] |
 //! | save and restore | [`State`] |
@@ -83,6 +84,8 @@ mod progress;
 mod quantize;
 #[allow(unsafe_code)]
 mod raw;
+#[cfg(feature = "rpc")]
+pub mod rpc;
 mod vocab;
 
 pub use adapter::Adapter;

@@ -5,6 +5,7 @@ mod grammars;
 mod reference;
 mod samplers;
 mod smollm;
+mod streams;
 mod tiny;
 
 use llama::{Context, ContextOptions, GenerateOptions, Model};

@@ -1,5 +1,6 @@
 //! Does a benchmark's work once on llama-cpp-2, with its default settings, and prints the rates.
 
+mod batch;
 #[allow(dead_code)]
 #[path = "../../kernels/work.rs"]
 mod work;
@@ -33,6 +34,7 @@ fn main() -> Result<()> {
         ("work", [threads, work]) => {
             rates(&backend, &model, threads.parse()?, work::Work::parse(work)?)
         }
+        ("batch", numbers) => batch::run(&backend, &model, numbers),
         ("tokenize", [text]) => tokenize(&model, &std::fs::read(text)?),
         ("embed", [threads, texts]) => {
             embed(&backend, &model, threads.parse()?, &std::fs::read_to_string(texts)?)

@@ -1,6 +1,8 @@
 //! Compiles ggml and its CPU back end.
 
 mod cpu;
+#[cfg(feature = "rpc")]
+mod rpc;
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -31,6 +33,8 @@ fn main() {
     generate_bindings(&root, &native);
     // The back end calls into the core, so it comes first on the link line.
     let levels = cpu::build(&root, &native);
+    #[cfg(feature = "rpc")]
+    rpc::build(&root, &native);
     build_core(&root, &native);
 
     println!("cargo::metadata=source={}", root.display());

@@ -9,6 +9,8 @@
 pub mod cpu;
 #[cfg(target_arch = "x86_64")]
 mod plugin;
+#[cfg(feature = "rpc")]
+pub mod rpc;
 
 #[allow(missing_docs, nonstandard_style, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod bindings {

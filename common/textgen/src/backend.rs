@@ -1,7 +1,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::{Result, State, Token, Vocabulary};
+use crate::{BatchBackend, Result, State, Token, Vocabulary};
 
 /// A loaded model that can start a [`Backend`].
 pub trait LanguageModel {
@@ -67,4 +67,9 @@ pub trait Backend {
     /// # Errors
     /// When the state is another model's or does not fit. The sequence is then unchanged.
     fn restore_state(&mut self, state: &State) -> Result<crate::state::Restored>;
+
+    /// Itself, if it is a [`BatchBackend`]. Lookahead needs one.
+    fn batched(&mut self) -> Option<&mut dyn BatchBackend> {
+        None
+    }
 }

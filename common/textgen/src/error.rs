@@ -41,6 +41,15 @@ pub enum Error {
         reason: String,
     },
 
+    /// A worker on another machine cannot be used or started.
+    #[error("worker {address}: {reason}")]
+    Worker {
+        /// Its address, as it was given.
+        address: String,
+        /// What went wrong.
+        reason: String,
+    },
+
     /// An argument or option is out of range.
     #[error("{0}")]
     InvalidArgument(String),
@@ -133,6 +142,13 @@ pub enum Error {
     #[error("unusable output: {0}")]
     InvalidOutput(String),
 
+    /// An [`Engine`](crate::Engine) has as many requests as it takes. Try again later.
+    #[error("the queue is full: {limit} requests are running or waiting")]
+    QueueFull {
+        /// Its slots and its queue together.
+        limit: usize,
+    },
+
     /// The native engine failed.
     #[error("the engine failed: {0}")]
     Engine(String),
@@ -142,5 +158,13 @@ impl Error {
     /// For `map_err`: names the file that an I/O error is about.
     pub fn in_file(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |error| Self::File { path: path.to_owned(), error }
+    }
+
+    pub(crate) fn no_logits() -> Self {
+        Self::NoOutput("the context gave no logits to generate from".into())
+    }
+
+    pub(crate) fn already_failed() -> Self {
+        Self::NoOutput("the generation has already failed".into())
     }
 }

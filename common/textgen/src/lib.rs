@@ -6,14 +6,17 @@
 #![forbid(unsafe_code)]
 
 mod backend;
+mod batch_backend;
 #[cfg(feature = "chat")]
 mod chat;
 mod decoder;
+mod engine;
 mod error;
 pub mod file;
 mod generator;
 #[cfg(feature = "grammar")]
 mod grammar;
+mod lookahead;
 mod message;
 mod options;
 mod prompt;
@@ -27,13 +30,18 @@ mod token;
 mod vocabulary;
 
 pub use backend::{Backend, LanguageModel};
+pub use batch_backend::{BatchBackend, BatchLayout, BatchModel, Continuation};
 #[cfg(feature = "chat")]
 pub use chat::{Chat, ChatFormat, Reply};
 pub use decoder::Utf8Decoder;
+#[cfg(feature = "stream")]
+pub use engine::ResponseStream;
+pub use engine::{Engine, EngineOptions, Response};
 pub use error::{Error, Result};
 pub use generator::{Completion, Event, Finish, Generator, LogProbability, Usage};
 #[cfg(feature = "grammar")]
 pub use grammar::{Grammar, ToolChoice};
+pub use lookahead::Lookahead;
 pub use message::{Message, Role, Tool, ToolCall};
 pub use options::GenerateOptions;
 pub use prompt::Prompt;

@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::sampling::Settings;
-use crate::{Backend, Result, Vocabulary};
+use crate::{Backend, Error, Result, Token, Vocabulary};
 
 /// Holds the index of a vocabulary that grammars use, which is built when first needed.
 #[derive(Default)]
@@ -34,7 +34,7 @@ impl TextModel {
     ///
     /// # Errors
     /// When the model has no tokenizer.
-    pub fn of(backend: &impl Backend) -> Result<Self> {
+    pub fn of(backend: &(impl Backend + ?Sized)) -> Result<Self> {
         let sampling = Settings::from_metadata(|key| backend.metadata(key));
         Ok(Self {
             vocabulary: backend.vocabulary()?,
@@ -49,16 +49,30 @@ impl TextModel {
         &*self.vocabulary
     }
 
+    pub(crate) fn check_tokens(&self, tokens: &[Token]) -> Result<()> {
+        let size = self.vocabulary.size();
+        match tokens.iter().find(|token| token.index() >= size) {
+            Some(&token) => Err(Error::InvalidToken { token, size }),
+            None => Ok(()),
+        }
+    }
+
+    /// The token to generate from when there is no prompt.
+    pub(crate) fn opening(&self) -> Result<Token> {
+        let reason = "the model has no BOS token to start from; give it some text first";
+        self.vocabulary.bos().ok_or_else(|| Error::InvalidArgument(reason.into()))
+    }
+
     /// The tokens of a short text of the template's, or none if the tokenizer fails.
     #[cfg(feature = "chat")]
-    pub(crate) fn markup_tokens(&self, markup: &str) -> Vec<crate::Token> {
+    pub(crate) fn markup_tokens(&self, markup: &str) -> Vec<Token> {
         let tokens =
             self.vocabulary.tokenize(markup, crate::Markers::Parse, crate::Placement::Continues);
         tokens.unwrap_or_default()
     }
 
     #[cfg(feature = "chat")]
-    pub(crate) fn is_control(&self, token: crate::Token) -> bool {
+    pub(crate) fn is_control(&self, token: Token) -> bool {
         self.vocabulary.kind(token) == crate::TokenKind::Control
     }
 
@@ -66,7 +80,7 @@ impl TextModel {
     pub(crate) fn grammar_index(&self) -> Result<&crate::grammar::Index> {
         let cache = self.vocabulary.cache().unwrap_or(&self.cache);
         let index = cache.index.get_or_init(|| crate::grammar::Index::new(self.vocabulary()));
-        index.as_ref().map_err(|reason| crate::Error::Grammar(reason.clone()))
+        index.as_ref().map_err(|reason| Error::Grammar(reason.clone()))
     }
 }
 

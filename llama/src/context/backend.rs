@@ -3,10 +3,10 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use textgen::{Backend, LanguageModel, Vocabulary};
+use textgen::{Backend, BatchBackend, LanguageModel, Vocabulary};
 
 use super::{Context, ContextOptions};
-use crate::{Error, Model, Outputs, Restored, Result, SeqId, State, Token};
+use crate::{Model, Outputs, Restored, Result, SeqId, State, Token};
 
 const FIRST: SeqId = SeqId(0);
 
@@ -45,11 +45,7 @@ impl Backend for Context {
     }
 
     fn truncate(&mut self, length: usize) -> Result<()> {
-        let Some(&start) = self.ledger.sequences[0].positions.get(length) else { return Ok(()) };
-        match self.kv_cache().remove(FIRST, start..) {
-            Err(Error::Unsupported(_)) => self.kv_cache().clear_sequence(FIRST),
-            result => result,
-        }
+        self.share(0, 0, length)
     }
 
     fn cut(&mut self, indices: Range<usize>) -> Result<bool> {
@@ -83,5 +79,9 @@ impl Backend for Context {
     fn restore_state(&mut self, state: &State) -> Result<Restored> {
         let contents = state.contents();
         self.restore_scope(contents, (!contents.whole_context).then_some(FIRST), true)
+    }
+
+    fn batched(&mut self) -> Option<&mut dyn BatchBackend> {
+        Some(self)
     }
 }

@@ -54,7 +54,10 @@ impl Context {
         self.decode_runs(Some(run).filter(|_| !tokens.is_empty()).into_iter())
     }
 
-    fn decode_runs<'a>(&mut self, runs: impl Iterator<Item = Run<'a>> + Clone) -> Result<()> {
+    pub(super) fn decode_runs<'a>(
+        &mut self,
+        runs: impl Iterator<Item = Run<'a>> + Clone,
+    ) -> Result<()> {
         self.check_runs(runs.clone())?;
         let mut job = Job {
             chunk: Vec::new(),

@@ -1,4 +1,5 @@
 mod backend;
+mod batch_backend;
 mod decode;
 mod kv_cache;
 mod ledger;

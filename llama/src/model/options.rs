@@ -27,6 +27,8 @@ pub struct ModelOptions {
     pub(crate) cache_dir: Option<std::path::PathBuf>,
     #[cfg(feature = "hub")]
     pub(crate) hub: crate::hub::Access,
+    #[cfg(feature = "rpc")]
+    pub(crate) workers: Vec<String>,
 }
 
 /// How a model is spread over several GPUs.
@@ -165,6 +167,20 @@ impl ModelOptions {
     /// Uses only what is cached, in place of `HF_HUB_OFFLINE`.
     pub fn offline(mut self, offline: bool) -> Self {
         self.hub.offline = Some(offline);
+        self
+    }
+}
+
+#[cfg(feature = "rpc")]
+impl ModelOptions {
+    /// Spreads the layers over [workers](crate::rpc), each given as `host:port`.
+    ///
+    /// They count as GPUs, in this order and before any local ones, so
+    /// [`gpu_layers`](Self::gpu_layers) and [`device_shares`](Self::device_shares) apply. Loading
+    /// fails with [`Error::Worker`](crate::Error::Worker) if one does not answer. **The process
+    /// aborts if one dies later**, before the model is dropped.
+    pub fn workers(mut self, addresses: impl IntoIterator<Item = impl ToString>) -> Self {
+        self.workers = addresses.into_iter().map(|address| address.to_string()).collect();
         self
     }
 }

@@ -10,6 +10,8 @@ mod gguf_writer;
 mod memory;
 mod model;
 mod quantize;
+#[cfg(feature = "rpc")]
+pub mod rpc;
 mod tensor;
 mod threadpool;
 mod vocab;

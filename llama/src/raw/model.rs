@@ -21,6 +21,9 @@ pub struct Model {
     lock: RwLock<()>,
     /// llama.cpp keeps a pointer to this.
     _tensor_rules: Box<[sys::llama_model_tensor_buft_override; 2]>,
+    /// Keeps the connections open.
+    #[cfg(feature = "rpc")]
+    _workers: super::rpc::Workers,
 }
 
 // SAFETY: a loaded model is tied to no thread.
@@ -48,6 +51,10 @@ impl Model {
         let names = paths.iter().map(|path| c_path(path)).collect::<Result<Vec<_>>>()?;
         let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
         let mut devices = options.devices.as_deref().map(devices_named).transpose()?;
+        #[cfg(feature = "rpc")]
+        let workers = super::rpc::Workers::connect(&options.workers)?;
+        #[cfg(feature = "rpc")]
+        workers.put_first(&mut devices)?;
         let shares = device_shares(&options.device_shares)?;
         let overrides = metadata_overrides(options)?;
         let mut watcher = Watcher { report, cancelled: false, panic: None };
@@ -104,7 +111,14 @@ impl Model {
         let pointer = loaded
             .and_then(|pointer| NonNull::new(pointer).ok_or_else(logged_failure))
             .map_err(blame(paths.first().copied().unwrap_or(Path::new(""))))?;
-        let mut model = Self { pointer, facts: None, lock: RwLock::new(()), _tensor_rules: rules };
+        let mut model = Self {
+            pointer,
+            facts: None,
+            lock: RwLock::new(()),
+            _tensor_rules: rules,
+            #[cfg(feature = "rpc")]
+            _workers: workers,
+        };
         let complaint = log::take_error();
         if complaint.contains(log::IGNORED_OVERRIDE) {
             return Err(Error::InvalidArgument(complaint));

@@ -18,8 +18,8 @@ use reply::Undo;
 
 use crate::session::Run;
 use crate::{
-    Backend, ChatTemplate, Error, GenerateOptions, LanguageModel, Message, Progress, Result, Role,
-    Session, Tool,
+    Backend, ChatTemplate, Error, GenerateOptions, LanguageModel, Lookahead, Message, Progress,
+    Result, Role, Session, Tool,
 };
 
 /// A conversation with a model.
@@ -102,6 +102,14 @@ impl<B: Backend> Chat<B> {
     /// The options for replies that are given none of their own.
     pub fn options(&self) -> &GenerateOptions {
         &self.options
+    }
+
+    /// Sets how to guess tokens ahead. `None`, the default, turns that off.
+    ///
+    /// # Errors
+    /// As [`Session::set_lookahead`].
+    pub fn set_lookahead(&mut self, lookahead: impl Into<Option<Lookahead>>) -> Result<()> {
+        self.session.set_lookahead(lookahead)
     }
 
     /// Sets a variable that the template reads, such as `enable_thinking`.

@@ -232,7 +232,7 @@ impl Generator {
 
     /// Gathers the events that are waiting, and the rest of the result. `None` until it finishes.
     pub fn completion(&mut self, usage: Usage) -> Option<Completion> {
-        let mut completion = Completion {
+        let completion = Completion {
             text: String::new(),
             reasoning: String::new(),
             tool_calls: Vec::new(),
@@ -240,14 +240,16 @@ impl Generator {
             usage,
             log_probabilities: std::mem::take(&mut self.log_probabilities),
         };
-        for event in self.events.drain(..) {
-            match event {
-                Event::Text(text) => completion.text.push_str(&text),
-                Event::Reasoning(text) => completion.reasoning.push_str(&text),
-                Event::ToolCall(call) => completion.tool_calls.push(call),
-            }
-        }
-        Some(completion)
+        Some(completion.with(self.events.drain(..)))
+    }
+
+    pub(crate) fn prompt_length(&self) -> usize {
+        self.prompt_length
+    }
+
+    /// The most guesses that could be of use, given the token limit.
+    pub(crate) fn worth_guessing(&self) -> usize {
+        self.max_tokens.saturating_sub(self.generated().len() + 1)
     }
 
     pub(crate) fn sampler_state(&mut self) -> &mut SamplerState {

@@ -53,6 +53,10 @@ pub struct Usage {
     pub reused_tokens: usize,
     /// The length of the output, without the token that ended it.
     pub generated_tokens: usize,
+    /// How many tokens [lookahead](crate::Lookahead) guessed.
+    pub guessed_tokens: usize,
+    /// How many of those were right.
+    pub kept_guesses: usize,
     /// The time to evaluate the rest of the prompt.
     pub prompt_time: Duration,
     /// The time to generate.
@@ -101,4 +105,17 @@ pub struct Completion {
     pub usage: Usage,
     /// One for each token, if [asked for](crate::GenerateOptions::log_probabilities).
     pub log_probabilities: Vec<LogProbability>,
+}
+
+impl Completion {
+    pub(crate) fn with(mut self, events: impl Iterator<Item = Event>) -> Self {
+        for event in events {
+            match event {
+                Event::Text(text) => self.text.push_str(&text),
+                Event::Reasoning(text) => self.reasoning.push_str(&text),
+                Event::ToolCall(call) => self.tool_calls.push(call),
+            }
+        }
+        self
+    }
 }

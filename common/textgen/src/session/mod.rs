@@ -1,5 +1,6 @@
 //! Text completion on one backend.
 
+mod ahead;
 mod generation;
 mod run;
 pub(crate) mod saved;
@@ -14,6 +15,7 @@ use window::Window;
 pub use window::{Progress, Scroll};
 
 use crate::generator::{Bookmark, Detokenizer};
+use crate::lookahead::Guesser;
 use crate::sampling::SamplerState;
 use crate::{Backend, Error, GenerateOptions, Generator, Prompt, Result, Token};
 
@@ -32,6 +34,7 @@ pub struct Session<B> {
     pub(crate) window: Window<B>,
     sampler: SamplerState,
     unfinished: Option<Bookmark>,
+    guesser: Option<Guesser>,
 }
 
 impl<B: Backend> Session<B> {
@@ -41,7 +44,7 @@ impl<B: Backend> Session<B> {
     /// When the model has no tokenizer.
     pub fn new(context: B) -> Result<Self> {
         let window = Window::new(context)?;
-        Ok(Self { window, sampler: SamplerState::new(None), unfinished: None })
+        Ok(Self { window, sampler: SamplerState::new(None), unfinished: None, guesser: None })
     }
 
     /// Adds text and evaluates it. The first text gets BOS if the model wants it.
@@ -62,7 +65,7 @@ impl<B: Backend> Session<B> {
     /// added. After [`Error::Cancelled`] or a failure of the engine, the session keeps the whole
     /// characters that were evaluated.
     pub fn append_tokens(&mut self, tokens: &[Token]) -> Result<()> {
-        self.check_tokens(tokens)?;
+        self.window.model.check_tokens(tokens)?;
         self.check_fit(self.window.visible_count() + tokens.len())?;
         let start = self.tokens().len();
         self.unfinished = None;
@@ -91,9 +94,7 @@ impl<B: Backend> Session<B> {
     /// and the model has no BOS, or the engine fails.
     pub fn generate(&mut self, options: &GenerateOptions) -> Result<Generation<'_, B>> {
         if self.tokens().is_empty() {
-            let reason = "the model has no BOS token to start from; append some text first";
-            let bos = self.window.model.vocabulary.bos();
-            self.window.tokens.push(bos.ok_or_else(|| Error::InvalidArgument(reason.into()))?);
+            self.window.tokens.push(self.window.model.opening()?);
         }
         let generator = Generator::new(&self.window.model, self.tokens().to_vec(), options)?;
         let run = self.start(generator, options, 0)?;
@@ -194,14 +195,6 @@ impl<B: Backend> Session<B> {
             generator.sampler_state().random = self.sampler.random;
         }
         Run::start(self, generator, stable)
-    }
-
-    fn check_tokens(&self, tokens: &[Token]) -> Result<()> {
-        let size = self.window.model.vocabulary.size();
-        match tokens.iter().find(|token| token.index() >= size) {
-            Some(&token) => Err(Error::InvalidToken { token, size }),
-            None => Ok(()),
-        }
     }
 
     fn check_fit(&self, tokens: usize) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use super::Session;
+use crate::lookahead::Record;
 use crate::{Backend, Completion, Error, Finish, Generator, Result, Usage};
 
 #[derive(Debug)]
@@ -11,6 +12,7 @@ pub(crate) struct Run {
     pub usage: Usage,
     /// Set by an error, after which the stream gives nothing more.
     pub failed: bool,
+    pub(super) record: Record,
 }
 
 impl Run {
@@ -29,7 +31,7 @@ impl Run {
             reused_tokens: window.backend.held().len(),
             ..Usage::default()
         };
-        let mut run = Self { generator, usage, failed: false };
+        let mut run = Self { generator, usage, failed: false, record: Record::default() };
         // Tokens that a grammar forces at the start share the prompt's batch.
         run.copy_tokens(session);
         let window = &mut session.window;
@@ -40,7 +42,7 @@ impl Run {
         Ok(run)
     }
 
-    /// Generates one token, and those that a grammar forces after it.
+    /// Generates one token, and those that a grammar forces or lookahead guessed after it.
     pub fn step<B: Backend>(&mut self, session: &mut Session<B>) -> Result<()> {
         let started = Instant::now();
         let result = self.advance(session);
@@ -51,14 +53,16 @@ impl Run {
     }
 
     fn advance<B: Backend>(&mut self, session: &mut Session<B>) -> Result<()> {
-        let window = &mut session.window;
-        if window.overflows() {
+        if session.window.overflows() {
             return self.generator.end(Finish::WindowFull);
         }
+        if self.advance_with_guesses(session)? {
+            return Ok(());
+        }
+        let window = &mut session.window;
         // A token is evaluated only when the next is wanted, so its text is not kept waiting.
         window.evaluate_to(window.tokens.len(), false)?;
-        let missing = || Error::NoOutput("the context gave no logits to generate from".into());
-        self.generator.advance(window.backend.next_logits().ok_or_else(missing)?)
+        self.generator.advance(window.backend.next_logits().ok_or_else(Error::no_logits)?)
     }
 
     fn copy_tokens<B: Backend>(&mut self, session: &mut Session<B>) {
@@ -75,6 +79,6 @@ impl Run {
     /// Gathers the output of a run that [is over](Self::is_over).
     pub fn completion(&mut self) -> Result<Completion> {
         let completion = self.generator.completion(self.usage).filter(|_| !self.failed);
-        completion.ok_or_else(|| Error::NoOutput("the generation has already failed".into()))
+        completion.ok_or_else(Error::already_failed)
     }
 }

@@ -108,7 +108,10 @@ impl<B: Backend> Session<B> {
             return Err(Error::InvalidState("its session section contradicts itself".into()));
         }
         let tokens: Vec<Token> = saved.tokens.into_iter().map(Token).collect();
-        self.check_tokens(&tokens).map_err(|error| Error::StateMismatch(error.to_string()))?;
+        self.window
+            .model
+            .check_tokens(&tokens)
+            .map_err(|error| Error::StateMismatch(error.to_string()))?;
         let window = &mut self.window;
         let restored = window.backend.restore_state(state)?;
         (window.tokens, window.scrolled, window.scroll) = (tokens, start..end, scroll);

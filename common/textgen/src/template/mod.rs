@@ -80,7 +80,7 @@ impl ChatTemplate {
     ///
     /// # Errors
     /// [`Error::Template`] when the model has none, or it is not valid.
-    pub fn of(context: &impl Backend) -> Result<Self> {
+    pub fn of(context: &(impl Backend + ?Sized)) -> Result<Self> {
         let vocabulary = context.vocabulary()?;
         let [bos, eos] = [vocabulary.bos(), vocabulary.eos()]
             .map(|token| String::from_utf8_lossy(token.map_or(&[], |t| vocabulary.piece(t))));

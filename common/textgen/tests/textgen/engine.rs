@@ -177,9 +177,9 @@ impl Scripted {
         self.batches.iter().sum()
     }
 
-    fn predict(&self) -> Vec<f32> {
-        let text = bytes_of(&self.held);
-        let seed = xxh3_64_with_seed(&text, self.held.len() as u64);
+    pub fn predict(&self, tokens: &[Token]) -> Vec<f32> {
+        let text = bytes_of(tokens);
+        let seed = xxh3_64_with_seed(&text, tokens.len() as u64);
         let noise =
             |id: usize| (xxh3_64_with_seed(&[id as u8], seed ^ id as u64) % 999) as f32 / 250.0;
         let mut logits: Vec<f32> = (0..PIECES.size()).map(noise).collect();
@@ -225,7 +225,7 @@ impl Backend for Scripted {
             return Err(Error::Engine("it broke".into()));
         }
         self.batches.push(tokens.len());
-        self.logits = Some(self.predict());
+        self.logits = Some(self.predict(&self.held));
         Ok(())
     }
 

@@ -1,10 +1,13 @@
 //! Tests on a scripted engine.
 
+mod batched;
 mod chat;
 mod engine;
 mod grammars;
+mod lookahead;
 mod samplers;
 mod saved;
+mod serving;
 mod session;
 mod templates;
 mod tools;
