@@ -3,6 +3,8 @@
 #pragma once
 
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -35,8 +37,25 @@ static void lift_time_limit() {
     alarm(0);
 }
 
+// Lets go of the parent's sockets, locks and pipes, and dies with it.
+static void detach_from(pid_t parent) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) {
+        _exit(1);
+    }
+#ifdef SYS_close_range
+    if (syscall(SYS_close_range, 0, ~0U, 0) == 0) {
+        return;
+    }
+#endif
+    for (long descriptor = sysconf(_SC_OPEN_MAX); descriptor-- > 0;) {
+        close(descriptor);
+    }
+}
+
 // Runs `work` in a forked copy of the process, and throws if it threw, crashed or hung there.
 // The parsers index with whatever a file says, and their assertions abort.
+// A failure that is not the file's has a message that starts with "system: ".
 template <typename Work> static void rehearse(Work work) {
     // Shared memory, not the exit status, which is lost where the program reaps its own children.
     struct Verdict {
@@ -45,16 +64,25 @@ template <typename Work> static void rehearse(Work work) {
     };
     void * page = mmap(nullptr, sizeof(Verdict), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (page == MAP_FAILED) {
-        throw std::system_error(errno, std::generic_category(), "cannot map memory");
+        throw std::system_error(errno, std::generic_category(), "system: cannot map memory");
     }
     auto unmap = [](Verdict * mapped) { munmap(mapped, sizeof(Verdict)); };
     std::unique_ptr<Verdict, decltype(unmap)> verdict(static_cast<Verdict *>(page), unmap);
 
-    pid_t child = fork();
+    // The child must not run the program's signal handlers.
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    const pid_t parent = getpid(), child = fork();
+    const int fork_error = errno;
+    if (child != 0) {
+        pthread_sigmask(SIG_SETMASK, &before, nullptr);
+    }
     if (child < 0) {
-        throw std::system_error(errno, std::generic_category(), "cannot fork to check the file");
+        throw std::system_error(fork_error, std::generic_category(), "system: cannot fork to check the file");
     }
     if (child == 0) {
+        detach_from(parent);
         // No core dump, no message, and none of the program's own crash handlers.
         sigset_t fatal;
         sigemptyset(&fatal);
@@ -63,13 +91,16 @@ template <typename Work> static void rehearse(Work work) {
             sigaddset(&fatal, number);
         }
         sigprocmask(SIG_UNBLOCK, &fatal, nullptr);
-        close(STDERR_FILENO);
         alarm(REHEARSAL_SECONDS);
         verdict->passed = attempt(work);
         std::snprintf(verdict->error, sizeof verdict->error, "%s", last_error);
         _exit(0);
     }
-    while (waitpid(child, nullptr, 0) < 0 && errno == EINTR) {
+    int status = 0;
+    while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
+    }
+    if (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL) {
+        throw std::system_error(ENOMEM, std::generic_category(), "system: the check of the file was killed");
     }
     if (!verdict->passed) {
         throw std::runtime_error(*verdict->error ? verdict->error

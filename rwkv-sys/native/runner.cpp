@@ -9,7 +9,6 @@ Runner::Runner(const Model & model, int threads) :
     model(model),
     pool(nullptr, cpu_function<void (*)(ggml_threadpool *)>("ggml_threadpool_free")) {
     const lmrs_throwing_asserts scope;
-    std::vector<ggml_backend_t> by_priority;
     for (ggml_backend_dev_t device : { model.gpu, cpu_device() }) {
         if (!device) {
             continue;
@@ -27,9 +26,6 @@ Runner::Runner(const Model & model, int threads) :
     ggml_backend_t cpu = by_priority.back();
     cpu_function<void (*)(ggml_backend_t, ggml_threadpool *)>("ggml_backend_cpu_set_threadpool")(cpu, pool.get());
     cpu_function<ggml_backend_set_n_threads_t>("ggml_backend_set_n_threads")(cpu, threads);
-
-    scheduler.reset(
-        ggml_backend_sched_new(by_priority.data(), nullptr, by_priority.size(), Graph::capacity(model), false, false));
 }
 
 void Runner::prepare(StepShape shape) {
@@ -37,6 +33,10 @@ void Runner::prepare(StepShape shape) {
         return;
     }
     const lmrs_throwing_asserts scope;
+    if (!scheduler) {
+        scheduler.reset(
+            ggml_backend_sched_new(by_priority.data(), nullptr, by_priority.size(), Graph::capacity(model), false, false));
+    }
     ggml_backend_sched_reset(scheduler.get());
     try {
         graph.emplace(model, shape);
@@ -44,6 +44,8 @@ void Runner::prepare(StepShape shape) {
             throw Failure(RWKV_ERROR_GRAPH | RWKV_ERROR_ALLOC, "there is no room for the activations");
         }
     } catch (...) {
+        // A scheduler that could not allocate keeps its plan, with no buffer behind it.
+        scheduler.reset();
         graph.reset();
         throw;
     }

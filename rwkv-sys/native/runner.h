@@ -27,6 +27,7 @@ class Runner {
     const Model &                                                model;
     std::unique_ptr<ggml_threadpool, void (*)(ggml_threadpool *)> pool;
     std::vector<ggml_backend_ptr>                                backends;
+    std::vector<ggml_backend_t>                                  by_priority;
     ggml_backend_sched_ptr                                       scheduler;
     std::optional<Graph>                                         graph;
 };

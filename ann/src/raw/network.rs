@@ -67,7 +67,10 @@ impl Network {
                 Self { pointer, runtime: Arc::clone(&owner.raw), inputs, outputs }
             })
         });
-        loaded.map_err(|reason| Error::invalid(path, reason))
+        loaded.map_err(|reason| match reason.strip_prefix("system: ") {
+            Some(failure) => Error::Engine(failure.to_owned()),
+            None => Error::invalid(path, reason),
+        })
     }
 
     pub fn inputs(&self) -> &[Tensor] {

@@ -75,9 +75,12 @@ fn compile(root: &Path, native: &Path, arch: Option<&str>, level: &Level) -> Vec
     folders.extend(arch.map(|arch| cpu.join("arch").join(arch)));
     let mut sources = vendor::files_in(&cpu);
     sources.retain(|file| folders.iter().any(|folder| file.parent() == Some(folder)));
-    sources.retain(|file| !file.ends_with("cpu-feats.cpp") && !file.ends_with("ggml-cpu.c"));
+    // The glue includes the last two.
+    let left_out = ["cpu-feats.cpp", "ggml-cpu.c", "ggml-cpu.cpp"];
+    sources.retain(|file| !left_out.iter().any(|name| file.ends_with(name)));
     sources.extend(
-        ["cpu_kernels.cpp", "cpu_level.cpp", "cpu_threads.c"].map(|file| native.join(file)),
+        ["cpu_backend.cpp", "cpu_kernels.cpp", "cpu_level.cpp", "cpu_threads.c"]
+            .map(|file| native.join(file)),
     );
 
     let mut objects = Vec::new();

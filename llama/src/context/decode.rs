@@ -38,7 +38,7 @@ impl Context {
     /// [`Error::CacheFull`] and [`Error::Cancelled`] say how many tokens, from the start of the
     /// batch, went in; the context carries on from there. With [`Error::InvalidToken`] or
     /// [`Error::InvalidArgument`], none did. After [`Error::Engine`], [`tokens`](Self::tokens)
-    /// says what is held.
+    /// says what is held; if the engine ran out of memory, that can be saved but not continued.
     #[doc(alias = "llama_decode", alias = "llama_process")]
     pub fn decode(&mut self, batch: &Batch) -> Result<()> {
         self.decode_runs(batch.runs())

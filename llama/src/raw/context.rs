@@ -22,6 +22,8 @@ pub struct Context {
     queued: Vec<(SeqId, bool)>,
     /// Whether the engine holds the outputs of `queued`.
     processed: bool,
+    /// After a failed allocation the scheduler keeps its plan, with no buffer behind it.
+    broken: bool,
     /// Rotating BF16 keys aborts. Quantised ones crash or come out wrong at many head sizes.
     pub(super) keys_are_floats: bool,
     pub(super) shift_pending: bool,
@@ -86,6 +88,7 @@ impl Context {
             readout,
             queued: Vec::new(),
             processed: false,
+            broken: false,
             keys_are_floats: matches!(options.key_type, CacheType::F16 | CacheType::F32),
             shift_pending: false,
             pools: Vec::new(),
@@ -220,6 +223,7 @@ impl Context {
 
     /// Evaluates the queued tokens. While `stop` is set, the CPU back end gives up.
     pub fn process(&mut self, stop: Option<&Signal>) -> Result<Outcome> {
+        self.check_whole()?;
         self.apply_shift()?;
         let kind = match self.model.facts()?.has_encoder {
             true => sys::LLAMA_PROCESS_TYPE_ENCODE,
@@ -241,6 +245,7 @@ impl Context {
             status
         };
         (self.processed, self.pool_seen) = (matches!(status, Ok(0)), true);
+        self.broken = !matches!(status, Ok(-1..));
         if self.processed {
             self.pools.drain(..self.pools.len() - 1);
         }
@@ -277,6 +282,15 @@ impl Context {
         };
         // SAFETY: a pooled output has this length, and stays until the next `&mut` call.
         unsafe { floats(catch(|out| sys::try_llama_get_embeddings_seq(out, context, id))?, length) }
+    }
+
+    pub(super) fn check_whole(&self) -> Result<()> {
+        if self.broken {
+            return Err(Error::Engine(
+                "an earlier failure left this context unable to evaluate; start another".into(),
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn queued(&self) -> &[(SeqId, bool)] {

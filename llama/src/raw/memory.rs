@@ -98,7 +98,9 @@ impl Context {
 
     /// Finishes shifts and copies, before they are saved or a decode can be cancelled.
     pub(super) fn apply_shift(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.shift_pending) {
+        if self.shift_pending {
+            self.check_whole()?;
+            self.shift_pending = false;
             self.pool_seen = true;
             let _reading = self.model.reading();
             // SAFETY: the context is alive.
