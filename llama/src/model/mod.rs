@@ -132,6 +132,14 @@ impl Model {
     fn from_files(files: Vec<GgufFile>, options: &ModelOptions) -> Result<Self> {
         let first =
             files.first().ok_or_else(|| Error::InvalidArgument("no file to load".into()))?;
+        for (index, file) in files.iter().enumerate().filter(|_| files.len() > 1) {
+            if file.header.metadata.get("split.no") != Some(&index.to_string()) {
+                return Err(invalid(
+                    &file.path,
+                    format!("it is not part {} of a split model", index + 1),
+                ));
+            }
+        }
         let mut metadata = first.header.metadata.clone();
         metadata
             .extend(options.metadata.iter().map(|(key, value)| (key.clone(), value.to_string())));

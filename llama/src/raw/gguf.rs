@@ -1,13 +1,14 @@
 //! Reads a GGUF file's header with ggml's own parser.
 
 use std::collections::BTreeMap;
+use std::ffi::CStr;
 use std::path::Path;
 use std::ptr::{self, NonNull};
 
 use llama_sys::ggml;
 
 use super::{blame, c_path, catch, init, logged_failure, text};
-use crate::Result;
+use crate::{Error, Result};
 
 /// What a GGUF file says before its tensor data.
 pub struct Header {
@@ -36,11 +37,26 @@ impl Header {
             catch(|out| unsafe { ggml::try_gguf_init_from_file(out, name.as_ptr(), params) })
                 .and_then(|parsed| NonNull::new(parsed).map(Parsed).ok_or_else(logged_failure))
                 .map_err(blame(path))?;
+        // llama.cpp leaks the tensor list when it refuses this.
+        if parsed
+            .type_of(c"general.architecture")
+            .is_some_and(|kind| kind != ggml::GGUF_TYPE_STRING)
+        {
+            return Err(blame(path)(Error::Engine("general.architecture is not text".into())));
+        }
         Ok(Self { metadata: parsed.metadata(), tensors: parsed.tensors() })
     }
 }
 
 impl Parsed {
+    fn type_of(&self, key: &CStr) -> Option<ggml::gguf_type> {
+        // SAFETY: the header is alive, and an index that it finds is in range.
+        unsafe {
+            let index = ggml::gguf_find_key(self.0.as_ptr(), key.as_ptr());
+            (index >= 0).then(|| ggml::gguf_get_kv_type(self.0.as_ptr(), index))
+        }
+    }
+
     fn metadata(&self) -> BTreeMap<String, String> {
         let gguf = self.0.as_ptr();
         // SAFETY: each index is below the count, and each value is read as the type that it has.
