@@ -50,7 +50,7 @@ fn prose(vocab: &Vocab, bytes: usize) -> Result<String> {
         let rank = (vocab.size() as f64).powf(random.f64() * 0.5 + 0.5) as u32;
         if let Ok(word) = str::from_utf8(vocab.bytes(Token(rank))?)
             && word.starts_with(' ')
-            && word[1..].chars().all(char::is_alphabetic)
+            && word[1..].chars().all(|letter| letter.is_ascii_alphabetic())
         {
             text.extend([word, [",", ".", ""][random.usize(..24).min(2)]]);
         }
@@ -62,21 +62,26 @@ fn tokenize(peer: Option<&Peer>, scratch: &Path) -> Result<()> {
     let (path, file) = (fetch(CHAT)?, scratch.join("text"));
     let vocab = Vocab::load(&path)?;
     for bytes in [100, 10_000, 1_000_000, 10_000_000] {
-        let text = prose(&vocab, bytes)?;
+        let text = prose(&vocab, bytes.max(100_000))?;
         std::fs::write(&file, &text)?;
-        let repeats = (200_000 / text.len()).max(1);
         let mut ours = || {
-            let time = seconds(|| (0..repeats).try_for_each(|_| vocab.encode(&text).map(drop)))?;
-            Ok(vec![(repeats * text.len()) as f64 / 1e6 / time])
+            // A new one each time, since it remembers words.
+            let vocab = Vocab::load(&path)?;
+            let encode = |piece| vocab.encode(&String::from_utf8_lossy(piece)).map(drop);
+            Ok(vec![
+                text.len() as f64
+                    / 1e6
+                    / seconds(|| text.as_bytes().chunks(bytes).try_for_each(encode))?,
+            ])
         };
         let (name, rounds) =
-            (format!("tokenize {bytes} bytes, MB/s"), if bytes > 1 << 20 { 1 } else { 3 });
+            (format!("tokenize texts of {bytes} bytes, MB/s"), if bytes > 1 << 20 { 1 } else { 3 });
         compare(
             &[&name],
             rounds,
             &mut ours,
             peer,
-            &[&"tokenize", &path.display(), &file.display()],
+            &[&"tokenize", &path.display(), &file.display(), &bytes],
         )?;
     }
     Ok(())

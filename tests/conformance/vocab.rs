@@ -85,7 +85,12 @@ fn cutting_long_text_changes_no_token() {
         let parts: Vec<_> = cases.iter().map(|(text, _)| text.as_str()).chain(extras).collect();
         let mut pick =
             |from: &[&str]| (0..4000).map(|_| *random.choice(from).unwrap()).collect::<String>();
-        for text in [pick(&parts), pick(&parts[..parts.len() - extras.len()])] {
+        // Without the odd bytes that some vocabularies drop, so that remembered words are used.
+        let prose =
+            [" the", " a", " café", " words", "'s", ",", " 1", "  ", "\n", " 你好", "ing", " It"];
+        for text in
+            [pick(&prose), pick(&prose), pick(&parts), pick(&parts[..parts.len() - extras.len()])]
+        {
             let tokens =
                 vocab.encode_with(&text, EncodeOptions::default().parse_markers(true)).unwrap();
             assert!(tokens == in_one_piece(&path, &text), "{path:?}");

@@ -35,7 +35,7 @@ fn main() -> Result<()> {
             rates(&backend, &model, threads.parse()?, work::Work::parse(work)?)
         }
         ("batch", numbers) => batch::run(&backend, &model, numbers),
-        ("tokenize", [text]) => tokenize(&model, &std::fs::read(text)?),
+        ("tokenize", [text, bytes]) => tokenize(&model, &std::fs::read(text)?, bytes.parse()?),
         ("embed", [threads, texts]) => {
             embed(&backend, &model, threads.parse()?, &std::fs::read_to_string(texts)?)
         }
@@ -112,13 +112,12 @@ fn rates(backend: &LlamaBackend, model: &LlamaModel, threads: i32, work: work::W
 }
 
 /// Megabytes a second.
-fn tokenize(model: &LlamaModel, text: &[u8]) -> Result<()> {
-    let repeats = (200_000 / text.len()).max(1);
+fn tokenize(model: &LlamaModel, text: &[u8], bytes: usize) -> Result<()> {
     let start = Instant::now();
-    for _ in 0..repeats {
+    for text in text.chunks(bytes) {
         std::hint::black_box(model.vocab().tokenize(text, false, false));
     }
-    println!("{}", (repeats * text.len()) as f64 / 1e6 / start.elapsed().as_secs_f64());
+    println!("{}", text.len() as f64 / 1e6 / start.elapsed().as_secs_f64());
     Ok(())
 }
 

@@ -29,6 +29,17 @@ impl Cutter {
         text.split_at((CHUNK..text.len()).find(|&at| self.is_safe(text, at)).unwrap_or(text.len()))
     }
 
+    /// Cuts `text` at every safe space.
+    pub fn words<'a>(&self, text: &'a str) -> Vec<&'a str> {
+        let spaces =
+            (1..text.len()).filter(|&at| text.as_bytes()[at] == b' ' && self.is_safe(text, at));
+        let mut start = 0;
+        spaces
+            .chain([text.len()])
+            .map(|end| &text[std::mem::replace(&mut start, end)..end])
+            .collect()
+    }
+
     fn is_safe(&self, text: &str, at: usize) -> bool {
         let Some((before, after)) = text.split_at_checked(at) else { return false };
         if self.joined[pair_index(&text.as_bytes()[at - 1..=at])] {

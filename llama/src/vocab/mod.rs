@@ -5,6 +5,7 @@ mod segments;
 mod table;
 mod tokenizer;
 mod wordpiece;
+mod words;
 
 use std::collections::BTreeMap;
 use std::fmt;

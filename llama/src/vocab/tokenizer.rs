@@ -10,6 +10,7 @@ use super::limits::{self, Limit, RUN_LIMIT};
 use super::segments::{Segment, Splitter};
 use super::table::Table;
 use super::wordpiece::WordPiece;
+use super::words::Words;
 use crate::{Result, Token, raw, threads};
 
 /// What `std::regex` can take for each byte of a match.
@@ -39,6 +40,7 @@ pub struct Tokenizer {
     splitter: Splitter,
     cutter: Cutter,
     limits: Vec<Limit>,
+    words: Words,
     /// Takes the engine's place, for that family.
     word_piece: Option<WordPiece>,
 }
@@ -60,7 +62,17 @@ impl Tokenizer {
         let (splitter, cutter) = (Splitter::new(&table)?, Cutter::new(&table, family));
         let limits = limits::of(metadata.get("tokenizer.ggml.pre").map_or("", String::as_str));
         let word_piece = (family == Family::WordPiece).then(|| WordPiece::new(&table, metadata));
-        Ok(Self { raw, family, adds_space, table, splitter, cutter, limits, word_piece })
+        Ok(Self {
+            raw,
+            family,
+            adds_space,
+            table,
+            splitter,
+            cutter,
+            limits,
+            words: Words::default(),
+            word_piece,
+        })
     }
 
     pub fn tokenize(
@@ -135,7 +147,20 @@ impl Tokenizer {
                 (Segment::Text(text, Placement::Continues), _) if self.adds_space => {
                     self.tokenize_without_prefix(text, &mut tokens)?;
                 }
-                (Segment::Text(text, _), _) => self.raw.tokenize(text, &mut tokens)?,
+                (Segment::Text(text, _), _) => {
+                    let engine =
+                        |text: &str, tokens: &mut Vec<Token>| self.raw.tokenize(text, tokens);
+                    if self.family != Family::BytePair
+                        || !self.words.tokenize(
+                            &self.cutter.words(text),
+                            &self.table,
+                            engine,
+                            &mut tokens,
+                        )?
+                    {
+                        engine(text, &mut tokens)?;
+                    }
+                }
             }
         }
         Ok(tokens)
