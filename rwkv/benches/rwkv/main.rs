@@ -5,6 +5,7 @@
 //! FP16 and FP32 models are quantised to Q8_0 first. Without a model it writes random ones in the
 //! shapes of RWKV-7 0.1B and RWKV-4 169M.
 
+#[path = "../../../benches/kernels/limits.rs"]
 mod limits;
 #[allow(dead_code)]
 #[path = "../../tests/rwkv/weights.rs"]
@@ -105,8 +106,10 @@ fn print_speed(path: &Path) -> Result<()> {
     let mut work = Work::new(path, STATES)?;
     let mut rounds = Vec::new();
     for _ in 0..ROUNDS {
-        let (read, one, many) = (limits::read(), work.decode(1, 32)?, work.decode(STATES, 8)?);
-        let (product, prompt) = (limits::product(), work.prompt()?);
+        let limits = limits::Limits::measure(llama::cpu_level()?, 2);
+        let (read, product) =
+            (limits.read / 1e9, limits.products_of(llama::Quantization::Q8_0) / 1e9);
+        let (one, many, prompt) = (work.decode(1, 32)?, work.decode(STATES, 8)?, work.prompt()?);
         rounds.push([
             [one, 100.0 * one * bytes / read, read],
             [prompt, 100.0 * prompt * products / product, product],
