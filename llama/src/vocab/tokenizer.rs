@@ -147,23 +147,18 @@ impl Tokenizer {
                 (Segment::Text(text, Placement::Continues), _) if self.adds_space => {
                     self.tokenize_without_prefix(text, &mut tokens)?;
                 }
-                (Segment::Text(text, _), _) => {
-                    let engine =
-                        |text: &str, tokens: &mut Vec<Token>| self.raw.tokenize(text, tokens);
-                    if self.family != Family::BytePair
-                        || !self.words.tokenize(
-                            &self.cutter.words(text),
-                            &self.table,
-                            engine,
-                            &mut tokens,
-                        )?
-                    {
-                        engine(text, &mut tokens)?;
-                    }
-                }
+                (Segment::Text(text, _), _) => self.tokenize_text(text, &mut tokens)?,
             }
         }
         Ok(tokens)
+    }
+
+    /// From remembered words where the family allows it, and otherwise by the engine.
+    fn tokenize_text(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
+        let engine = |text: &str, tokens: &mut Vec<Token>| self.raw.tokenize(text, tokens);
+        let done = self.family == Family::BytePair
+            && self.words.tokenize(&self.cutter.words(text), &self.table, engine, tokens)?;
+        if done { Ok(()) } else { engine(text, tokens) }
     }
 
     fn tokenize_without_prefix(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
