@@ -6,7 +6,7 @@ fn main() {
         ("GGML_VERSION", "DEP_LMRS_GGML_VERSION"),
         ("BACKENDS", "DEP_LMRS_GGML_BACKENDS"),
     ] {
-        println!("cargo::rustc-env={name}={}", std::env::var(source).expect(source));
+        println!("cargo::rustc-env={name}={}", std::env::var(source).unwrap_or_default());
     }
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -27,6 +27,11 @@ fn main() {
         vendor::bindings::builder(&native.join("ann.h"), &[]).allowlist_file(r".*/ann\.h"),
     );
 
+    println!("cargo::rerun-if-env-changed=DOCS_RS");
+    if env::var_os("DOCS_RS").is_some() {
+        return;
+    }
+
     let mut build = cc::Build::new();
     build.cpp(true).std("c++17").opt_level(1).debug(false).warnings(false);
     if let Some(root) = &root {

@@ -11,6 +11,9 @@ const MODELS_PER_UNIT: usize = 40;
 const GLUE: [&str; 3] = ["llama-context-lazy.cpp", "llama-extra.cpp", "llama-try.cpp"];
 
 fn main() {
+    if vendor::docs_only() {
+        return vendor::use_committed_bindings();
+    }
     let path_in = |variable| PathBuf::from(env::var_os(variable).unwrap());
     let root = path_in("DEP_LMRS_GGML_SOURCE");
     let barrier = path_in("DEP_LMRS_GGML_INCLUDE");
@@ -21,6 +24,8 @@ fn main() {
 
     #[cfg(feature = "bindgen")]
     generate_bindings(&root, &barrier, &native);
+    #[cfg(not(feature = "bindgen"))]
+    vendor::require_committed_headers(&root.join("include"));
 
     let source = root.join("src");
     let mut files = vendor::files_in(&source);
@@ -60,6 +65,7 @@ fn generate_bindings(root: &Path, barrier: &Path, native: &Path) {
     let includes = [&root.join("include"), &root.join("ggml/include"), barrier];
     let builder = vendor::bindings::builder(&native.join("llama-try.h"), &includes)
         .allowlist_file(r".*/llama(-try|-extra)?\.h")
+        .raw_line(vendor::headers_stamp(&root.join("include")))
         .raw_line("use ggml_sys::*;");
     vendor::bindings::write(builder);
 }

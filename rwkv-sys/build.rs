@@ -6,6 +6,9 @@ use std::{env, fs};
 use vendor::{Language, PREFIX};
 
 fn main() {
+    if vendor::docs_only() {
+        return vendor::use_committed_bindings();
+    }
     let path_in = |variable| PathBuf::from(env::var_os(variable).unwrap());
     let root = path_in("DEP_LMRS_GGML_SOURCE");
     let package = path_in("CARGO_MANIFEST_DIR");

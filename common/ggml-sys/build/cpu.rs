@@ -6,8 +6,8 @@ use std::process::Command;
 
 use vendor::{Language, PREFIX};
 
-struct Level {
-    name: &'static str,
+pub struct Level {
+    pub name: &'static str,
     /// For GCC and Clang. `src/cpu.rs` checks for each of these before it uses the level.
     flags: &'static str,
     msvc_flags: &'static str,
@@ -34,13 +34,18 @@ const AARCH64: &[Level] = &[
 ];
 const OTHER: &[Level] = &[Level { name: "generic", flags: "-DGGML_CPU_GENERIC", msvc_flags: "" }];
 
-/// Builds and links the levels, and returns their names.
-pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
-    let (levels, arch) = match env::var("CARGO_CFG_TARGET_ARCH").unwrap().as_str() {
+/// The target's levels, and upstream's folder for its architecture.
+pub fn for_target() -> (&'static [Level], Option<&'static str>) {
+    match env::var("CARGO_CFG_TARGET_ARCH").unwrap().as_str() {
         "x86_64" => (X86_64, Some("x86")),
         "aarch64" => (AARCH64, Some("arm")),
         _ => (OTHER, None),
-    };
+    }
+}
+
+/// Builds and links the levels, and returns their names.
+pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
+    let (levels, arch) = for_target();
     let mut library = vendor::compiler(root, Language::Cxx);
     let mut built = Vec::new();
     for level in levels {
@@ -55,14 +60,18 @@ pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
         built.push(level.name);
     }
     library.compile("lmrs_ggml_cpu");
+    declare(built.iter().copied());
+    built
+}
 
+/// Tells `src/cpu.rs` which levels there are.
+pub fn declare(built: impl Iterator<Item = &'static str>) {
     for level in [X86_64, AARCH64, OTHER].into_iter().flatten() {
         println!("cargo::rustc-check-cfg=cfg(cpu_level, values(\"{}\"))", level.name);
     }
-    for name in &built {
+    for name in built {
         println!("cargo::rustc-cfg=cpu_level=\"{name}\"");
     }
-    built
 }
 
 fn entry_point(level: &Level) -> String {

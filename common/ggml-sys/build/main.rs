@@ -23,6 +23,10 @@ const CXX_SOURCES: [&str; 7] = [
 ];
 
 fn main() {
+    if vendor::docs_only() {
+        cpu::declare(cpu::for_target().0.iter().map(|level| level.name));
+        return vendor::use_committed_bindings();
+    }
     let native = PathBuf::from(env::var_os("CARGO_MANIFEST_DIR").unwrap()).join("native");
     println!("cargo::rerun-if-changed=native");
     let root = vendor::locate();
@@ -31,6 +35,8 @@ fn main() {
 
     #[cfg(feature = "bindgen")]
     generate_bindings(&root, &native);
+    #[cfg(not(feature = "bindgen"))]
+    vendor::require_committed_headers(&root.join("ggml/include"));
     // The back end calls into the core, so it comes first on the link line.
     let levels = cpu::build(&root, &native);
     #[cfg(feature = "rpc")]
@@ -67,6 +73,7 @@ fn generate_bindings(root: &Path, native: &Path) {
         vendor::bindings::builder(&native.join("ggml-try.h"), &[&root.join("ggml/include")])
             .allowlist_file(r".*/(barrier|ggml|ggml-alloc|ggml-backend|ggml-try|gguf)\.h")
             .allowlist_type("ggml_numa_strategy|ggml_opt_.*")
+            .raw_line(vendor::headers_stamp(&root.join("ggml/include")))
             .raw_line("pub type FILE = ::core::ffi::c_void;");
     vendor::bindings::write(builder);
 }
