@@ -1,9 +1,11 @@
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use llama::{EncodeOptions, Token, Vocab};
 use llama_sys as sys;
+use tiny_models::{Kind, Tiny, Tokenizer};
 
 use crate::*;
 
@@ -85,7 +87,6 @@ fn cutting_long_text_changes_no_token() {
         let parts: Vec<_> = cases.iter().map(|(text, _)| text.as_str()).chain(extras).collect();
         let mut pick =
             |from: &[&str]| (0..4000).map(|_| *random.choice(from).unwrap()).collect::<String>();
-        // Without the odd bytes that some vocabularies drop, so that remembered words are used.
         let prose =
             [" the", " a", " café", " words", "'s", ",", " 1", "  ", "\n", " 你好", "ing", " It"];
         for text in
@@ -95,6 +96,39 @@ fn cutting_long_text_changes_no_token() {
                 vocab.encode_with(&text, EncodeOptions::default().parse_markers(true)).unwrap();
             assert!(tokens == in_one_piece(&path, &text), "{path:?}");
         }
+    }
+}
+
+/// Any two bytes of the text merge, in a random order, so a word that ends elsewhere shows.
+#[test]
+fn every_splitter_gives_the_engines_tokens() {
+    const SPLITTERS: &str = "gpt-2 phi-2 mpt olmo exaone4 modern-bert roberta-bpe jina-v2-code \
+        smollm starcoder refact command-r exaone llama3 llama-v3 llama-bpe falcon3 falcon-h1 pixtral \
+        lfm2 glm4 glm5 dbrx smaug-bpe chatglm-bpe qwen2 deepseek-r1-qwen stablelm2 hunyuan qwen35 \
+        gpt-4o llama4 minimax-m2 tekken deepseek-v3";
+    let parts = "a|s|S|ll|RE|'|'|1|12|²|é|É|\u{301}|中| | |  |\t|\n|\r|\u{a0}|/|.|’| a a";
+    let (parts, mut random) = (Vec::from_iter(parts.split('|')), fastrand::Rng::with_seed(1));
+    let text: String = (0..3000).map(|_| *random.choice(&parts).unwrap()).collect();
+
+    let letters: Vec<_> = tiny_models::printable_bytes().collect();
+    let used: BTreeSet<_> = text.bytes().map(|byte| letters[usize::from(byte)]).collect();
+    let mut merges: Vec<_> =
+        used.iter().flat_map(|a| used.iter().map(move |b| format!("{a} {b}"))).collect();
+    random.shuffle(&mut merges);
+    let mut tokens: Vec<_> = letters.iter().map(char::to_string).collect();
+    tokens.extend(merges.iter().map(|merge| merge.replace(' ', "")));
+    // No merge makes the first of these, which only a splitter that takes whole words finds.
+    tokens.extend(["Ġaa", "<s>"].map(String::from));
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut gguf = Tiny { tokenizer: Tokenizer::BytePair(""), ..Tiny::new(Kind::Rope) }.build();
+    gguf.tensors.clear();
+    gguf.set("tokenizer.ggml.token_type", vec![1; tokens.len()]);
+    gguf.set("tokenizer.ggml.tokens", tokens).set("tokenizer.ggml.merges", merges);
+    for splitter in SPLITTERS.split_whitespace() {
+        gguf.set("tokenizer.ggml.pre", splitter).write(file.path());
+        let tokens = Vocab::load(file.path()).unwrap().encode(&text).unwrap();
+        assert!(tokens == in_one_piece(file.path(), &text), "{splitter}");
     }
 }
 

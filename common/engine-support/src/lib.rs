@@ -3,6 +3,7 @@
 #![deny(unsafe_code)]
 
 pub mod fingerprint;
+pub mod merging;
 pub mod model_file;
 #[allow(unsafe_code)]
 mod raw;
@@ -10,6 +11,9 @@ pub mod threads;
 
 pub use raw::{c_path, init, last_exception, log, text};
 use textgen::{Error, Result};
+
+/// A map for the short keys that tokenizers look up.
+pub type FastMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// An empty vector with room for `length` items.
 ///

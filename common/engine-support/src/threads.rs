@@ -28,6 +28,11 @@ pub fn default() -> usize {
     })
 }
 
+/// Waits for a thread's result, and passes on its panic.
+pub fn join<T>(thread: std::thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 #[cfg(target_os = "linux")]
 fn allowed_cores() -> Option<usize> {
     use rustix::thread::{CpuSet, sched_getaffinity};

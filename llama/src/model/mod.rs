@@ -129,7 +129,8 @@ impl Model {
         Self::from_files(files.collect::<Result<_>>()?, &options)
     }
 
-    fn from_files(files: Vec<GgufFile>, options: &ModelOptions) -> Result<Self> {
+    fn from_files(mut files: Vec<GgufFile>, options: &ModelOptions) -> Result<Self> {
+        let lists = files.first_mut().and_then(|file| file.header.lists.take());
         let first =
             files.first().ok_or_else(|| Error::InvalidArgument("no file to load".into()))?;
         for (index, file) in files.iter().enumerate().filter(|_| files.len() > 1) {
@@ -159,12 +160,12 @@ impl Model {
             let done = (f64::from(fraction) * total as f64) as u64;
             options.progress.report(LoadStage::Load, done, total).is_ok()
         };
-        let raw = Arc::new(raw::Model::load(&paths, options, false, &report)?);
+        let load = || raw::Model::load(&paths, options, false, &report);
+        let (raw, vocab) = Vocab::beside(load, lists, &metadata)?;
         let facts = raw.facts()?.clone();
         if facts.layers.is_empty() || facts.vocab_size == 0 {
             return Err(invalid(&first.path, "it has no layers or no tokens"));
         }
-        let vocab = Vocab::new(Arc::clone(&raw), &metadata)?;
         let overrides = (options.metadata.iter())
             .filter(|(key, _)| !key.starts_with("general.") && !key.starts_with("tokenizer."))
             .map(|(key, value)| format!("{key}={value};"))

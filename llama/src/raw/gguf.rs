@@ -15,6 +15,8 @@ pub struct Header {
     /// Every value that is not an array.
     pub metadata: BTreeMap<String, String>,
     pub tensors: Vec<TensorInfo>,
+    /// These are large, so a model takes them and lets them go.
+    pub lists: Option<Lists>,
 }
 
 pub struct TensorInfo {
@@ -26,6 +28,56 @@ pub struct TensorInfo {
 }
 
 struct Parsed(NonNull<ggml::gguf_context>);
+
+// SAFETY: a parsed header is plain data, which nothing changes.
+unsafe impl Send for Parsed {}
+// SAFETY: as above.
+unsafe impl Sync for Parsed {}
+
+/// A header's arrays.
+pub struct Lists(Parsed);
+
+impl Lists {
+    /// The key's index, and the array's type and length.
+    fn find(&self, key: &CStr) -> Option<(i64, ggml::gguf_type, usize)> {
+        let gguf = self.0.0.as_ptr();
+        // SAFETY: the header is alive, and has an array of this name.
+        (self.0.type_of(key)? == ggml::GGUF_TYPE_ARRAY).then(|| unsafe {
+            let index = ggml::gguf_find_key(gguf, key.as_ptr());
+            (index, ggml::gguf_get_arr_type(gguf, index), ggml::gguf_get_arr_n(gguf, index))
+        })
+    }
+
+    /// A text that is not UTF-8 comes out empty.
+    pub fn texts(&self, key: &CStr) -> Option<impl Iterator<Item = &str>> {
+        let (index, ggml::GGUF_TYPE_STRING, length) = self.find(key)? else { return None };
+        Some((0..length).map(move |at| {
+            // SAFETY: the array has this many terminated strings, which live as long as `self`.
+            let text =
+                unsafe { CStr::from_ptr(ggml::gguf_get_arr_str(self.0.0.as_ptr(), index, at)) };
+            text.to_str().unwrap_or_default()
+        }))
+    }
+
+    /// Empty unless the array holds 32-bit floats or integers.
+    pub fn numbers(&self, key: &CStr) -> Vec<f32> {
+        let (index, length, read): (_, _, fn([u8; 4]) -> f32) = match self.find(key) {
+            Some((index, ggml::GGUF_TYPE_FLOAT32, length @ 1..)) => {
+                (index, length, f32::from_ne_bytes)
+            }
+            Some((index, ggml::GGUF_TYPE_INT32, length @ 1..)) => {
+                (index, length, |bytes| i32::from_ne_bytes(bytes) as f32)
+            }
+            _ => return Vec::new(),
+        };
+        // SAFETY: the array has this many values of four bytes.
+        let values = unsafe {
+            let start = ggml::gguf_get_arr_data(self.0.0.as_ptr(), index);
+            std::slice::from_raw_parts(start.cast::<[u8; 4]>(), length)
+        };
+        values.iter().copied().map(read).collect()
+    }
+}
 
 impl Header {
     pub fn read(path: &Path) -> Result<Self> {
@@ -44,7 +96,8 @@ impl Header {
         {
             return Err(blame(path)(Error::Engine("general.architecture is not text".into())));
         }
-        Ok(Self { metadata: parsed.metadata(), tensors: parsed.tensors() })
+        let (metadata, tensors) = (parsed.metadata(), parsed.tensors());
+        Ok(Self { metadata, tensors, lists: Some(Lists(parsed)) })
     }
 }
 

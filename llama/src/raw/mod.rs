@@ -25,7 +25,7 @@ use llama_sys as sys;
 pub use adapter::Adapter;
 pub use context::{Context, Input, Outcome, Readout, Signal};
 pub use device::devices;
-pub use gguf::Header;
+pub use gguf::{Header, Lists};
 #[cfg(feature = "import")]
 pub use gguf_writer::{Converter, Encoding, HeaderWriter, Setting};
 pub use model::Model;

@@ -30,14 +30,11 @@ impl Cutter {
     }
 
     /// Cuts `text` at every safe space.
-    pub fn words<'a>(&self, text: &'a str) -> Vec<&'a str> {
-        let spaces =
-            (1..text.len()).filter(|&at| text.as_bytes()[at] == b' ' && self.is_safe(text, at));
+    pub fn words<'a>(&self, text: &'a str) -> impl Iterator<Item = &'a str> {
+        let spaces = (1..text.len())
+            .filter(move |&at| text.as_bytes()[at] == b' ' && self.is_safe(text, at));
         let mut start = 0;
-        spaces
-            .chain([text.len()])
-            .map(|end| &text[std::mem::replace(&mut start, end)..end])
-            .collect()
+        spaces.chain([text.len()]).map(move |end| &text[std::mem::replace(&mut start, end)..end])
     }
 
     fn is_safe(&self, text: &str, at: usize) -> bool {

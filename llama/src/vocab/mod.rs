@@ -1,6 +1,7 @@
 mod chunks;
 mod decoder;
 mod limits;
+mod merging;
 mod segments;
 mod table;
 mod tokenizer;
@@ -13,6 +14,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use decoder::Decoder;
+use merging::Merging;
 pub(crate) use table::Attributes;
 use table::Table;
 use textgen::{Markers, Placement, TokenKind, Vocabulary, VocabularyCache};
@@ -20,7 +22,7 @@ pub(crate) use tokenizer::Family;
 use tokenizer::Tokenizer;
 
 use crate::model::files::GgufFile;
-use crate::{Error, ModelOptions, Result, Token, raw};
+use crate::{Error, ModelOptions, Result, Token, raw, threads};
 
 /// A model's tokens and tokenizer: a cheap handle that threads can share.
 ///
@@ -101,18 +103,32 @@ impl Vocab {
     /// # Errors
     /// As [`Model::load`](crate::Model::load).
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let files = GgufFile::open_with_siblings(path.as_ref())?;
+        let mut files = GgufFile::open_with_siblings(path.as_ref())?;
+        let lists = files[0].header.lists.take();
         let paths: Vec<_> = files.iter().map(|file| file.path.as_path()).collect();
-        let model = raw::Model::load(&paths, &ModelOptions::default(), true, &|_| true)?;
-        Self::new(Arc::new(model), &files[0].header.metadata)
+        let load = || raw::Model::load(&paths, &ModelOptions::default(), true, &|_| true);
+        Ok(Self::beside(load, lists, &files[0].header.metadata)?.1)
     }
 
-    pub(crate) fn new(model: Arc<raw::Model>, metadata: &BTreeMap<String, String>) -> Result<Self> {
-        let raw = raw::Vocab::new(model);
+    /// Runs `load`, and meanwhile indexes the header's `lists` on another thread.
+    pub(crate) fn beside(
+        load: impl FnOnce() -> Result<raw::Model>,
+        lists: Option<raw::Lists>,
+        metadata: &BTreeMap<String, String>,
+    ) -> Result<(Arc<raw::Model>, Self)> {
+        let (model, merging) = std::thread::scope(|scope| {
+            let index = move || Merging::new(&lists?, metadata);
+            let merging = std::thread::Builder::new().spawn_scoped(scope, index)?;
+            Ok::<_, Error>((Arc::new(load()?), threads::join(merging)))
+        })?;
+        let raw = raw::Vocab::new(Arc::clone(&model));
         let (size, special) = (raw.size(), raw.special_tokens());
-        let tokenizer =
-            raw.family().map(|family| Tokenizer::new(raw, family, metadata)).transpose()?;
-        Ok(Self(Arc::new(Shared { size, special, tokenizer, cache: VocabularyCache::default() })))
+        let tokenizer = raw
+            .family()
+            .map(|family| Tokenizer::new(raw, family, metadata, merging))
+            .transpose()?;
+        let shared = Shared { size, special, tokenizer, cache: VocabularyCache::default() };
+        Ok((model, Self(Arc::new(shared))))
     }
 
     /// The number of tokens.
@@ -135,8 +151,8 @@ impl Vocab {
     /// Turns text into tokens. No BOS is added, and markers stay text.
     ///
     /// # Errors
-    /// [`Error::Unsupported`] without a tokenizer; [`Error::InvalidArgument`] for more than 1 MiB
-    /// of text in which no word ends at white space.
+    /// [`Error::Unsupported`] without a tokenizer; [`Error::InvalidArgument`], with some of the
+    /// rarer tokenizers, for more than 1 MiB of text in which no word ends at white space.
     #[doc(alias = "llama_tokenize")]
     pub fn encode(&self, text: &str) -> Result<Vec<Token>> {
         self.encode_with(text, EncodeOptions::default())

@@ -1,4 +1,4 @@
-//! Drives the engine's tokenizer so that no text can overflow the stack or take quadratic time.
+//! Turns text into tokens, so that no text can overflow the stack or take quadratic time.
 
 use std::collections::BTreeMap;
 use std::thread;
@@ -7,6 +7,7 @@ use textgen::{Markers, Placement};
 
 use super::chunks::Cutter;
 use super::limits::{self, Limit, RUN_LIMIT};
+use super::merging::Merging;
 use super::segments::{Segment, Splitter};
 use super::table::Table;
 use super::wordpiece::WordPiece;
@@ -39,10 +40,13 @@ pub struct Tokenizer {
     pub table: Table,
     splitter: Splitter,
     cutter: Cutter,
-    limits: Vec<Limit>,
-    words: Words,
-    /// Takes the engine's place, for that family.
-    word_piece: Option<WordPiece>,
+    encoder: Encoder,
+}
+
+enum Encoder {
+    Merging(Merging),
+    WordPiece(WordPiece),
+    Engine { limits: Vec<Limit>, words: Words },
 }
 
 impl Tokenizer {
@@ -50,6 +54,7 @@ impl Tokenizer {
         raw: raw::Vocab,
         family: Family,
         metadata: &BTreeMap<String, String>,
+        merging: Option<Merging>,
     ) -> Result<Self> {
         let stated = metadata.get("tokenizer.ggml.add_space_prefix").map(|value| value == "true");
         let adds_space = match family {
@@ -60,19 +65,15 @@ impl Tokenizer {
         };
         let table = Table::read(&raw)?;
         let (splitter, cutter) = (Splitter::new(&table)?, Cutter::new(&table, family));
-        let limits = limits::of(metadata.get("tokenizer.ggml.pre").map_or("", String::as_str));
-        let word_piece = (family == Family::WordPiece).then(|| WordPiece::new(&table, metadata));
-        Ok(Self {
-            raw,
-            family,
-            adds_space,
-            table,
-            splitter,
-            cutter,
-            limits,
-            words: Words::default(),
-            word_piece,
-        })
+        let splitter_name = metadata.get("tokenizer.ggml.pre").map_or("", String::as_str);
+        let encoder = match merging {
+            Some(merging) => Encoder::Merging(merging),
+            None if family == Family::WordPiece => {
+                Encoder::WordPiece(WordPiece::new(&table, metadata))
+            }
+            None => Encoder::Engine { limits: limits::of(splitter_name), words: Words::default() },
+        };
+        Ok(Self { raw, family, adds_space, table, splitter, cutter, encoder })
     }
 
     pub fn tokenize(
@@ -107,14 +108,16 @@ impl Tokenizer {
             while !rest.is_empty() {
                 let chunk;
                 (chunk, rest) = self.cutter.cut(rest);
-                self.limits.iter().try_for_each(|limit| limit.check(chunk))?;
-                longest = longest.max(chunk.len());
+                if let Encoder::Engine { limits, .. } = &self.encoder {
+                    limits.iter().try_for_each(|limit| limit.check(chunk))?;
+                    longest = longest.max(chunk.len());
+                }
                 chunks.push(Segment::Text(chunk, placement));
                 placement = Placement::Continues;
             }
         }
         let workers = (length / BYTES_PER_THREAD).clamp(1, threads::default());
-        if workers == 1 && (longest <= INLINE_LIMIT || self.word_piece.is_some()) {
+        if workers == 1 && longest <= INLINE_LIMIT {
             return self.tokenize_chunks(&chunks);
         }
 
@@ -128,9 +131,7 @@ impl Tokenizer {
             let shares = chunks.chunks(chunks.len().div_ceil(workers).max(1));
             let mut tokens = Vec::new();
             for worker in shares.map(start).collect::<Vec<_>>() {
-                tokens.extend(
-                    worker?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?,
-                );
+                tokens.extend(threads::join(worker?)?);
             }
             Ok(tokens)
         })
@@ -139,25 +140,46 @@ impl Tokenizer {
     fn tokenize_chunks(&self, chunks: &[Segment<'_>]) -> Result<Vec<Token>> {
         let mut tokens = Vec::new();
         for chunk in chunks {
-            match (chunk, &self.word_piece) {
-                (Segment::Token(token), _) => tokens.push(*token),
-                (Segment::Text(text, _), Some(word_piece)) => {
-                    word_piece.tokenize(text, &mut tokens)
+            match *chunk {
+                Segment::Token(token) => tokens.push(token),
+                Segment::Text(text, placement) => {
+                    self.tokenize_text(text, placement, &mut tokens)?
                 }
-                (Segment::Text(text, Placement::Continues), _) if self.adds_space => {
-                    self.tokenize_without_prefix(text, &mut tokens)?;
-                }
-                (Segment::Text(text, _), _) => self.tokenize_text(text, &mut tokens)?,
             }
         }
         Ok(tokens)
     }
 
-    /// From remembered words where the family allows it, and otherwise by the engine.
-    fn tokenize_text(&self, text: &str, tokens: &mut Vec<Token>) -> Result<()> {
+    fn tokenize_text(
+        &self,
+        text: &str,
+        placement: Placement,
+        tokens: &mut Vec<Token>,
+    ) -> Result<()> {
+        let opens = placement == Placement::Opens;
+        match &self.encoder {
+            Encoder::Merging(merging) => {
+                merging.tokenize(text, opens && self.adds_space, &self.cutter, tokens);
+            }
+            Encoder::WordPiece(word_piece) => word_piece.tokenize(text, tokens),
+            Encoder::Engine { .. } if self.adds_space && !opens => {
+                self.tokenize_without_prefix(text, tokens)?;
+            }
+            Encoder::Engine { words, .. } => self.tokenize_by_engine(text, words, tokens)?,
+        }
+        Ok(())
+    }
+
+    /// From remembered words, where the family allows it.
+    fn tokenize_by_engine(&self, text: &str, words: &Words, tokens: &mut Vec<Token>) -> Result<()> {
         let engine = |text: &str, tokens: &mut Vec<Token>| self.raw.tokenize(text, tokens);
         let done = self.family == Family::BytePair
-            && self.words.tokenize(&self.cutter.words(text), &self.table, engine, tokens)?;
+            && words.tokenize(
+                &Vec::from_iter(self.cutter.words(text)),
+                &self.table,
+                engine,
+                tokens,
+            )?;
         if done { Ok(()) } else { engine(text, tokens) }
     }
 

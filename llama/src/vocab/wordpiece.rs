@@ -1,8 +1,9 @@
 //! BERT's tokenizer. The engine's own keeps only the first letter of a Hangul syllable, drops the
 //! vowel signs of Indic scripts, and splits words that BERT treats as unknown.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use engine_support::FastMap;
 use textgen::TokenKind;
 use unicode_normalization::UnicodeNormalization;
 use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCategory};
@@ -16,7 +17,7 @@ const USUAL_UNKNOWN: Token = Token(100);
 
 pub struct WordPiece {
     /// A piece that starts a word has a leading space.
-    pieces: HashMap<Box<[u8]>, Token>,
+    pieces: FastMap<Box<[u8]>, Token>,
     longest_piece: usize,
     unknown: Option<Token>,
     lowercase: bool,
@@ -29,7 +30,7 @@ impl WordPiece {
         let lowercase = setting("normalizer.lowercase").is_none_or(|value| value == "true");
         let unknown = setting("unknown_token_id").and_then(|id| id.parse().ok());
         let texts = table.tokens().filter(|&token| table.kind(token) == TokenKind::Text);
-        let pieces: HashMap<Box<[u8]>, _> =
+        let pieces: FastMap<Box<[u8]>, _> =
             texts.map(|token| (table.piece(token).into(), token)).collect();
         Self {
             longest_piece: pieces.keys().map(|piece| piece.len()).max().unwrap_or(0),

@@ -1,8 +1,9 @@
-//! Remembers the tokens of words. Most of a text is words that came before, and the engine merges
-//! each of them from its bytes again.
+//! Remembers the tokens of words, for the vocabularies that are left to the engine. Most of a text
+//! is words that came before, and the engine merges each of them from its bytes again.
 
-use std::collections::HashMap;
 use std::sync::{PoisonError, RwLock};
+
+use engine_support::FastMap;
 
 use super::table::Table;
 use crate::{Result, Token};
@@ -12,7 +13,7 @@ const MOST_WORDS: usize = 1 << 16;
 const LONGEST_WORD: usize = 40;
 
 #[derive(Default)]
-pub struct Words(RwLock<HashMap<Box<str>, Box<[Token]>>>);
+pub struct Words(RwLock<FastMap<Box<str>, Box<[Token]>>>);
 
 impl Words {
     /// Appends the tokens of `words`, of which any two can be joined without changing theirs.

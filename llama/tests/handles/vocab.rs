@@ -90,10 +90,10 @@ fn a_bad_token_or_short_buffer_is_an_error() {
     assert_refused(vocab.bytes_into(the, &mut buffer[..3]), "has 4 bytes");
 }
 
-/// The first three splitters overflow a 2 MiB stack near 6,600 letters.
+/// In the engine, the first three splitters overflow a 2 MiB stack near 6,600 letters.
 #[test]
 fn long_runs_fit_a_small_stack() {
-    let splitters = ["gpt-4o", "tekken", "deepseek-v3", "llama-bpe"].map(Tokenizer::BytePair);
+    let splitters = ["gpt-4o", "tiny_aya", "deepseek-v3", "llama-bpe"].map(Tokenizer::BytePair);
     let check = move || {
         for vocab in splitters.into_iter().chain(LOSSLESS).map(vocab) {
             for (unit, count) in [("a", 20_000), (" ", 20_000), ("/\n", 9000), ("<think>", 50)] {
@@ -107,8 +107,8 @@ fn long_runs_fit_a_small_stack() {
             );
         }
         for (splitter, unit, limit) in [
-            ("gpt-4o", "a", "1 MiB"),
-            ("gpt-4o", "\u{a0} ", "1 MiB"),
+            ("deepseek-v3", "a", "1 MiB"),
+            ("deepseek-v3", "\u{a0} ", "1 MiB"),
             ("superbpe", "7", "digits"),
             ("jais-2", " ", "32 KiB"),
         ] {

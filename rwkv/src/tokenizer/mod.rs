@@ -273,7 +273,7 @@ impl Vocabulary for Tokenizer {
         if let Rule::BytePair(rule) = rule
             && tokens.pop_if(|last| self.piece(*last) == b"\n\n").is_some()
         {
-            tokens.extend([rule.byte(b'\n'); 2]);
+            tokens.extend([rule.line_break; 2]);
         }
         Ok(tokens)
     }

@@ -6,7 +6,7 @@ mod tokenizers;
 
 pub use allocations::Counting;
 pub use gguf::{Gguf, Tensor, Value};
-pub use tokenizers::Tokenizer;
+pub use tokenizers::{Tokenizer, printable_bytes};
 
 /// The architectures whose handling differs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

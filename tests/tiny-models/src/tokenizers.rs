@@ -95,7 +95,7 @@ impl Tokenizer {
 }
 
 /// The letter that byte-level BPE writes for each byte.
-fn printable_bytes() -> impl Iterator<Item = char> {
+pub fn printable_bytes() -> impl Iterator<Item = char> {
     let mut spare = '\u{100}'..;
     (0..=255u8).map(move |byte| match byte {
         33..=126 | 161..=172 | 174..=255 => char::from(byte),
