@@ -3,6 +3,7 @@
 #include "llama-extra.h"
 
 #include "llama-context.h"
+#include "llama-ext.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
 #include "llama-memory-hybrid-iswa.h"
@@ -11,7 +12,10 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <set>
+#include <stdexcept>
+#include <vector>
 
 const ggml_tensor * lmrs_extra_tensor(const llama_model * model, const char * name) {
     return model->get_tensor(name);
@@ -135,4 +139,30 @@ void lmrs_extra_set_eval_callback(llama_context * context, ggml_backend_sched_ev
     parameters.cb_eval = callback;
     parameters.cb_eval_user_data = data;
     ggml_backend_sched_set_eval_callback(context->get_sched(), callback, data);
+}
+
+void lmrs_extra_choose_types(lmrs_extra_model_shape shape, llama_ftype mix, ggml_tensor * tensors, size_t count) {
+    if (shape.layers == 0 || shape.layers > LLAMA_MAX_LAYERS) {
+        throw std::runtime_error("the number of layers is out of range");
+    }
+    llama_quant_model_desc description = {};
+    description.architecture = shape.architecture;
+    description.n_layer      = shape.layers;
+    description.n_head       = shape.heads;
+    description.n_head_kv    = shape.kv_heads;
+    llama_model_quantize_params params = llama_model_quantize_default_params();
+    params.ftype = mix;
+    const std::unique_ptr<llama_model> model(llama_quant_model_from_metadata(&description));
+    const std::unique_ptr<quantize_state_impl, decltype(&llama_quant_free)> state(
+        llama_quant_init(model.get(), &params), llama_quant_free);
+
+    std::vector<ggml_tensor *> list(count);
+    std::vector<ggml_type>     types(count);
+    for (size_t i = 0; i < count; i++) {
+        list[i] = &tensors[i];
+    }
+    llama_quant_compute_types(state.get(), mix, list.data(), types.data(), count);
+    for (size_t i = 0; i < count; i++) {
+        tensors[i].type = types[i];
+    }
 }

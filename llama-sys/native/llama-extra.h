@@ -41,6 +41,18 @@ void lmrs_extra_apply_shift(struct llama_context * context);
 // Replaces `cb_eval`, so that a context pays for a callback only while it needs one.
 void lmrs_extra_set_eval_callback(struct llama_context * context, ggml_backend_sched_eval_callback callback, void * data);
 
+struct lmrs_extra_model_shape {
+    const char * architecture;
+    uint32_t     layers;
+    uint32_t     heads;
+    uint32_t     kv_heads;
+};
+
+// Changes each tensor's type to the one that llama_model_quantize would give it. They are all the
+// tensors of a model without experts, in the order of its layers.
+void lmrs_extra_choose_types(struct lmrs_extra_model_shape shape, enum llama_ftype mix, struct ggml_tensor * tensors,
+                             size_t count);
+
 #ifdef __cplusplus
 }
 #endif

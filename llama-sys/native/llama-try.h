@@ -73,6 +73,10 @@ TRY_VOID(extra_apply_shift, (struct llama_context * context), (context))
 TRY_VOID(extra_divide,
     (struct llama_context * context, llama_seq_id sequence, llama_pos start, llama_pos end, int divisor),
     (context, sequence, start, end, divisor))
+#define extra_choose_types lmrs_extra_choose_types
+TRY_VOID(extra_choose_types,
+    (struct lmrs_extra_model_shape shape, enum llama_ftype mix, struct ggml_tensor * tensors, size_t count),
+    (shape, mix, tensors, count))
 
 #ifdef __cplusplus
 }

@@ -600,6 +600,14 @@ pub struct extra_layer_shape {
     pub key_width: u32,
     pub value_width: u32,
 }
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct extra_model_shape {
+    pub architecture: *const ::core::ffi::c_char,
+    pub layers: u32,
+    pub heads: u32,
+    pub kv_heads: u32,
+}
 unsafe extern "C" {
     #[link_name = "lmrs_llama_ftype_name"]
     pub fn llama_ftype_name(ftype: llama_ftype) -> *const ::core::ffi::c_char;
@@ -1680,4 +1688,6 @@ unsafe extern "C" {
         end: llama_pos,
         divisor: ::core::ffi::c_int,
     ) -> bool;
+    #[link_name = "lmrs_try_extra_choose_types"]
+    pub fn try_extra_choose_types(shape: extra_model_shape, mix: llama_ftype, tensors: *mut ggml_tensor, count: usize) -> bool;
 }

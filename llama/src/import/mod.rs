@@ -104,13 +104,11 @@ impl Entry {
         if let Some(path) = self.get() {
             return Ok(path);
         }
-        // Fixed names, so that what a killed process left is overwritten.
-        let [partial, staged] = ["partial", "staged"].map(|name| self.folder.join(name));
-        let outcome = write::gguf(&plan, &weights, self.quantization, &partial, &staged, &report)
+        // A fixed name, so that what a killed process left is overwritten.
+        let partial = self.folder.join("partial");
+        let outcome = write::gguf(&plan, &weights, self.quantization, &partial, &report)
             .and_then(|()| cache::publish(&partial, &self.path));
-        for leftover in [partial, staged] {
-            let _ = fs::remove_file(leftover);
-        }
+        let _ = fs::remove_file(partial);
         outcome?;
         self.remove_outdated();
         Ok(self.path.clone())

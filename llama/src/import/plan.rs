@@ -41,7 +41,7 @@ impl Plan {
             constants: Vec::new(),
             unused: Vec::new(),
         };
-        let architecture = plan.config["model_type"].as_str().unwrap_or("unnamed").to_owned();
+        let architecture = plan.architecture().to_owned();
         let describe = match architecture.as_str() {
             "llama" => llama::describe,
             "bert" => bert::describe,
@@ -58,6 +58,19 @@ impl Plan {
         plan.set("general.name", Setting::Text(name.to_owned()));
         describe(&mut plan)?;
         Ok(plan)
+    }
+
+    pub(super) fn architecture(&self) -> &str {
+        self.config["model_type"].as_str().unwrap_or("unnamed")
+    }
+
+    /// A size that has been recorded under the architecture's name.
+    pub(super) fn count(&self, key: &str) -> Option<u32> {
+        let key = format!("{}.{key}", self.architecture());
+        self.metadata.iter().find_map(|(name, value)| match value {
+            Setting::Count(count) if *name == key => Some(*count),
+            _ => None,
+        })
     }
 
     pub(super) fn set(&mut self, key: &str, value: Setting) {

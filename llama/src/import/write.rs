@@ -11,7 +11,7 @@ use std::thread;
 use super::Plan;
 use super::weights::Weight;
 use crate::model::files::invalid;
-use crate::raw::{self, Converter, Encoding, HeaderWriter, Setting};
+use crate::raw::{self, Converter, Encoding, HeaderWriter, Setting, TensorLayout};
 use crate::{Error, Quantization, Result, threads};
 
 /// Small enough that a thread's buffers stay in its cache.
@@ -28,54 +28,29 @@ struct Piece<'a> {
     target: u64,
 }
 
-/// Writes `output`, by way of `staged` for the types that mix encodings. `report` is told how many
-/// bytes of `weights` are done.
+/// `report` is told how many bytes of `weights` are done.
 pub fn gguf(
     plan: &Plan,
     weights: &[Weight<'_>],
     quantization: Quantization,
     output: &Path,
-    staged: &Path,
     report: Report<'_>,
 ) -> Result<()> {
     report(0)?;
-    let encoding = match quantization {
-        Quantization::F32 => Encoding::F32,
-        Quantization::F16 => Encoding::F16,
-        Quantization::BF16 => Encoding::BF16,
-        Quantization::Q8_0 => Encoding::Q8_0,
-        // Only the engine's quantiser knows each tensor's share of a mix, and it reads a GGUF.
-        _ => {
-            write(plan, weights, Quantization::F16, None, staged, &|done| report(done / 4))?;
-            raw::quantize(staged, output, quantization, threads::default(), false)?;
-            return report(weights.iter().map(Weight::size).sum());
-        }
-    };
-    write(plan, weights, quantization, Some(encoding), output, report)
-}
-
-/// With no `encoding`, matrices keep the one that they have.
-fn write(
-    plan: &Plan,
-    weights: &[Weight<'_>],
-    label: Quantization,
-    encoding: Option<Encoding>,
-    output: &Path,
-    report: Report<'_>,
-) -> Result<()> {
     let mut header = HeaderWriter::new()?;
     plan.metadata.iter().try_for_each(|(key, value)| header.set(key, value))?;
-    header.set("general.file_type", &Setting::Count(label.file_type() as _))?;
+    header.set("general.file_type", &Setting::Count(quantization.file_type() as _))?;
     header
         .set("general.quantization_version", &Setting::Count(llama_sys::ggml::GGML_QNT_VERSION))?;
     let mut constants = Vec::new();
     for (name, values) in &plan.constants {
         let bytes: Vec<u8> = values.iter().flat_map(|value| value.to_le_bytes()).collect();
-        constants.push((header.add_tensor(name, Encoding::F32, 1, values.len())?, bytes));
+        let layout = TensorLayout { name, encoding: Encoding::F32, rows: 1, width: values.len() };
+        constants.push((header.add_tensor(&layout)?, bytes));
     }
     let mut pieces = Vec::new();
-    for weight in weights {
-        lay_out(&mut header, weight, encoding.unwrap_or(weight.encoding), &mut pieces)?;
+    for (weight, layout) in weights.iter().zip(layouts(plan, weights, quantization)?) {
+        cut(weight, &layout, header.add_tensor(&layout)?, &mut pieces);
     }
 
     let (start, alignment) = (header.to_bytes()?, header.alignment());
@@ -92,21 +67,47 @@ fn write(
     file.set_len(length.next_multiple_of(alignment)).map_err(&failed)
 }
 
-fn lay_out<'a>(
-    header: &mut HeaderWriter,
-    weight: &'a Weight<'a>,
-    wanted: Encoding,
-    pieces: &mut Vec<Piece<'a>>,
-) -> Result<()> {
-    let tensor = weight.tensor;
-    let width = tensor.shape[tensor.shape.len() - 1];
-    let rows = tensor.shape.iter().product::<usize>() / width;
-    let (encoding, row_size) = match wanted.size(width) {
-        _ if tensor.precise => (Encoding::F32, 4 * width),
-        Some(size) => (wanted, size),
-        None => (Encoding::F16, 2 * width),
+fn layouts<'a>(
+    plan: &Plan,
+    weights: &[Weight<'a>],
+    quantization: Quantization,
+) -> Result<Vec<TensorLayout<'a>>> {
+    let uniform = match quantization {
+        Quantization::F32 => Some(Encoding::F32),
+        Quantization::F16 => Some(Encoding::F16),
+        Quantization::BF16 => Some(Encoding::BF16),
+        Quantization::Q8_0 => Some(Encoding::Q8_0),
+        _ => None,
     };
-    let start = header.add_tensor(&tensor.name, encoding, rows, width)?;
+    let layout = |&Weight { tensor, encoding: stored, .. }: &Weight<'a>| {
+        let width = tensor.shape[tensor.shape.len() - 1];
+        let encoding = match uniform.unwrap_or(stored) {
+            _ if tensor.precise => Encoding::F32,
+            wanted if wanted.size(width).is_some() => wanted,
+            _ => Encoding::F16,
+        };
+        let rows = tensor.shape.iter().product::<usize>() / width;
+        TensorLayout { name: &tensor.name, encoding, rows, width }
+    };
+    let mut layouts: Vec<_> = weights.iter().map(layout).collect();
+    if uniform.is_none() {
+        let heads = plan.count("attention.head_count").unwrap_or(1);
+        let kv_heads = plan.count("attention.head_count_kv").unwrap_or(heads);
+        let shape = [plan.count("block_count").unwrap_or(0), heads, kv_heads];
+        raw::choose_encodings(plan.architecture(), shape, quantization, &mut layouts)?;
+    }
+    Ok(layouts)
+}
+
+/// Cuts a weight, whose data goes to `start`, into pieces.
+fn cut<'a>(
+    weight: &'a Weight<'a>,
+    layout: &TensorLayout<'_>,
+    start: u64,
+    pieces: &mut Vec<Piece<'a>>,
+) {
+    let (tensor, &TensorLayout { encoding, rows, width, .. }) = (weight.tensor, layout);
+    let row_size = encoding.size(width).expect("the header took this layout");
     let source_row = weight.size() / rows as u64;
     let step = (PIECE_BYTES / source_row).max(1) as usize;
     let step = step.next_multiple_of(tensor.rotary_head.unwrap_or(1));
@@ -117,7 +118,6 @@ fn lay_out<'a>(
         encoding,
         target: start + row as u64 * row_size as u64,
     }));
-    Ok(())
 }
 
 fn convert_all(pieces: &[Piece<'_>], output: &Path, start: u64, report: Report<'_>) -> Result<()> {
@@ -165,8 +165,8 @@ impl Piece<'_> {
             bytes = interleave_halves(&bytes, head, row_size);
         }
         converter.convert(&bytes, *encoding, self.encoding).ok_or_else(|| {
-            let (name, kind) = (&tensor.origin, self.encoding);
-            invalid(path, format!("{name} holds values that are NaN, or too large for {kind:?}"))
+            let (name, kind) = (&tensor.origin, self.encoding.name());
+            invalid(path, format!("{name} holds values that are NaN, or too large for {kind}"))
         })
     }
 }

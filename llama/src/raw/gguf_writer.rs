@@ -3,35 +3,30 @@
 use std::ffi::{CString, c_char};
 use std::ptr::{self, NonNull};
 
-use llama_sys::ggml;
+use llama_sys::{self as sys, ggml};
 
-use super::{attempt, catch, init, logged_failure};
-use crate::{Error, Result};
+use super::{attempt, catch, init, logged_failure, text};
+use crate::{Error, Quantization, Result};
 
 /// How a tensor's values are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    F32,
-    F16,
-    BF16,
-    Q8_0,
-}
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Encoding(ggml::ggml_type);
 
 impl Encoding {
-    fn ggml_type(self) -> ggml::ggml_type {
-        match self {
-            Self::F32 => ggml::GGML_TYPE_F32,
-            Self::F16 => ggml::GGML_TYPE_F16,
-            Self::BF16 => ggml::GGML_TYPE_BF16,
-            Self::Q8_0 => ggml::GGML_TYPE_Q8_0,
-        }
+    pub const F32: Self = Self(ggml::GGML_TYPE_F32);
+    pub const F16: Self = Self(ggml::GGML_TYPE_F16);
+    pub const BF16: Self = Self(ggml::GGML_TYPE_BF16);
+    pub const Q8_0: Self = Self(ggml::GGML_TYPE_Q8_0);
+
+    pub fn name(self) -> String {
+        // SAFETY: the type is a valid one, and its name is static.
+        unsafe { text(ggml::ggml_type_name(self.0)) }.to_uppercase()
     }
 
     /// The values and the bytes in one block.
     fn block(self) -> (usize, usize) {
-        let kind = self.ggml_type();
         // SAFETY: the type is a valid one.
-        unsafe { (ggml::ggml_blck_size(kind) as usize, ggml::ggml_type_size(kind)) }
+        unsafe { (ggml::ggml_blck_size(self.0) as usize, ggml::ggml_type_size(self.0)) }
     }
 
     /// The bytes that `values` take, if they fill whole blocks.
@@ -39,6 +34,52 @@ impl Encoding {
         let (length, size) = self.block();
         (values / length).checked_mul(size).filter(|_| values.is_multiple_of(length))
     }
+}
+
+/// A tensor of `rows` × `width`, without its data.
+pub struct TensorLayout<'a> {
+    pub name: &'a str,
+    pub encoding: Encoding,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl TensorLayout<'_> {
+    fn refused(&self) -> Error {
+        Error::InvalidArgument(format!("the tensor {} cannot be written", self.name))
+    }
+
+    fn describe(&self) -> Result<ggml::ggml_tensor> {
+        let (&Self { name, encoding, rows, width }, mut tensor) =
+            (self, ggml::ggml_tensor::default());
+        let row_size = encoding.size(width).ok_or_else(|| self.refused())?;
+        let size = row_size.checked_mul(rows).filter(|&size| (1..1 << 48).contains(&(size as u64)));
+        let size = size.filter(|_| name.len() < tensor.name.len()).ok_or_else(|| self.refused())?;
+        tensor.type_ = encoding.0;
+        tensor.ne = [width as i64, rows as i64, 1, 1];
+        tensor.nb = [encoding.block().1, row_size, size, size];
+        tensor.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as c_char);
+        Ok(tensor)
+    }
+}
+
+/// Gives each of a model's tensors, listed by layer, the encoding that the engine's quantiser would.
+pub fn choose_encodings(
+    architecture: &str,
+    [layers, heads, kv_heads]: [u32; 3],
+    mix: Quantization,
+    tensors: &mut [TensorLayout<'_>],
+) -> Result<()> {
+    init()?;
+    let name = c_text(architecture)?;
+    let shape = sys::extra_model_shape { architecture: name.as_ptr(), layers, heads, kv_heads };
+    let mut described = tensors.iter().map(TensorLayout::describe).collect::<Result<Vec<_>>>()?;
+    // SAFETY: the name and the descriptions outlive the call, which reads no tensor's data.
+    attempt(|| unsafe {
+        sys::try_extra_choose_types(shape, mix.file_type(), described.as_mut_ptr(), described.len())
+    })?;
+    tensors.iter_mut().zip(described).for_each(|(to, chosen)| to.encoding = Encoding(chosen.type_));
+    Ok(())
 }
 
 /// Converts values between encodings, reusing its buffers.
@@ -50,7 +91,7 @@ pub struct Converter {
 }
 
 impl Converter {
-    /// `None` when the input is not whole blocks, or the result is infinite or NaN.
+    /// `None` when the input is not whole blocks, or it or the result is infinite or NaN.
     pub fn convert(&mut self, input: &[u8], from: Encoding, to: Encoding) -> Option<&[u8]> {
         let values = input.len() / from.block().1 * from.block().0;
         let size =
@@ -63,19 +104,21 @@ impl Converter {
         }
         let (floats, stored) = (self.floats.as_mut_ptr(), self.stored.as_mut_ptr());
         // SAFETY: `floats` has room for `values`, and `stored` for them in either encoding. They
-        // fill whole blocks, and no `Encoding` needs an importance matrix or tables.
+        // fill whole blocks, and no `Quantization` uses an encoding that needs an importance matrix.
         unsafe {
-            let widen = (*ggml::ggml_get_type_traits(from.ggml_type())).to_float;
+            let widen = (*ggml::ggml_get_type_traits(from.0)).to_float;
             let first = if from == to || from != Encoding::F32 { stored } else { floats };
             ptr::copy_nonoverlapping(input.as_ptr(), first.cast(), input.len());
             if from != to {
+                // Quantisers can lose a NaN.
+                ggml::ggml_validate_row_data(from.0, first.cast(), input.len()).then_some(())?;
                 if from != Encoding::F32 {
                     widen?(stored.cast(), floats, values as i64);
                 }
-                let (kind, width) = (to.ggml_type(), values as i64);
+                let (kind, width) = (to.0, values as i64);
                 ggml::ggml_quantize_chunk(kind, floats, stored.cast(), 0, 1, width, ptr::null());
             }
-            ggml::ggml_validate_row_data(to.ggml_type(), stored.cast(), size)
+            ggml::ggml_validate_row_data(to.0, stored.cast(), size)
                 .then(|| std::slice::from_raw_parts(stored.cast(), size))
         }
     }
@@ -134,29 +177,13 @@ impl HeaderWriter {
         })
     }
 
-    /// Adds a tensor of `rows` × `width`, and returns where its data starts after the header.
-    pub fn add_tensor(
-        &mut self,
-        name: &str,
-        encoding: Encoding,
-        rows: usize,
-        width: usize,
-    ) -> Result<u64> {
-        let refused = || Error::InvalidArgument(format!("the tensor {name} cannot be written"));
-        let (gguf, c_name) = (self.0.as_ptr(), c_text(name)?);
-        let mut tensor = ggml::ggml_tensor::default();
-        let row_size = encoding.size(width).ok_or_else(refused)?;
-        let size = row_size.checked_mul(rows).filter(|&size| (1..1 << 48).contains(&(size as u64)));
-        let size = size.ok_or_else(refused)?;
+    /// Adds a tensor, and returns where its data starts after the header.
+    pub fn add_tensor(&mut self, layout: &TensorLayout<'_>) -> Result<u64> {
+        let (gguf, name, tensor) = (self.0.as_ptr(), c_text(layout.name)?, layout.describe()?);
         // SAFETY: the name outlives the call.
-        let taken = unsafe { ggml::gguf_find_tensor(gguf, c_name.as_ptr()) } >= 0;
-        if taken || name.len() >= tensor.name.len() {
-            return Err(refused());
+        if unsafe { ggml::gguf_find_tensor(gguf, name.as_ptr()) } >= 0 {
+            return Err(layout.refused());
         }
-        tensor.type_ = encoding.ggml_type();
-        tensor.ne = [width as i64, rows as i64, 1, 1];
-        tensor.nb = [encoding.block().1, row_size, size, size];
-        tensor.name.iter_mut().zip(name.bytes()).for_each(|(to, byte)| *to = byte as c_char);
         // SAFETY: ggml copies the description, whose name is new and terminated.
         attempt(|| unsafe { ggml::try_gguf_add_tensor(gguf, &tensor) })?;
         // SAFETY: the last tensor is the one just added.

@@ -27,7 +27,7 @@ pub use context::{Context, Input, Outcome, Readout, Signal};
 pub use device::devices;
 pub use gguf::{Header, Lists};
 #[cfg(feature = "import")]
-pub use gguf_writer::{Converter, Encoding, HeaderWriter, Setting};
+pub use gguf_writer::{Converter, Encoding, HeaderWriter, Setting, TensorLayout, choose_encodings};
 pub use model::Model;
 pub use quantize::quantize;
 pub use vocab::Vocab;

@@ -93,6 +93,28 @@ fn each_type_is_smaller_and_still_close() {
 }
 
 #[test]
+fn a_mixed_type_is_what_the_engines_quantiser_makes() {
+    // K-quants need rows of 256 values, and the narrower ones fall back to other types.
+    let mut checkpoint = Checkpoint::llama().configure("intermediate_size", json!(256));
+    for layer in 0..2 {
+        for (name, shape) in [("gate", [256, WIDTH]), ("up", [256, WIDTH]), ("down", [WIDTH, 256])]
+        {
+            checkpoint.add(&format!("model.layers.{layer}.mlp.{name}_proj.weight"), &shape);
+        }
+    }
+    let sandbox = Sandbox::new();
+    let folder = sandbox.write("model", &checkpoint.files());
+    let import = |kind| Model::load_with(&folder, sandbox.options().import_as(kind)).unwrap();
+    import(Quantization::F32);
+    let (precise, quantised) = (sandbox.files("cache").remove(0), sandbox.path("quantised"));
+    for &kind in Quantization::ALL.iter().skip_while(|&&kind| kind != Quantization::Q6_K) {
+        llama::quantize(&precise, &quantised, kind).unwrap();
+        let (ours, engines) = (import(kind), Model::load(&quantised).unwrap());
+        assert_eq!((ours.size(), logits(&ours)), (engines.size(), logits(&engines)), "{kind}");
+    }
+}
+
+#[test]
 fn the_pre_tokenizer_decides_how_text_splits() {
     let bytes = |use_regex: bool| json!({ "type": "ByteLevel", "add_prefix_space": false, "use_regex": use_regex });
     let llama3 = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
