@@ -1,7 +1,9 @@
-//! An engine's responses in async code.
+//! An engine's responses in async code, and its tool calls.
 
 use futures_util::TryStreamExt;
-use llama::{Engine, EngineOptions, GenerateOptions, Model};
+use llama::{
+    ChatTemplate, Engine, EngineOptions, GenerateOptions, Message, Model, Tool, ToolChoice,
+};
 use tiny_models::{Kind, Tiny};
 
 #[tokio::test]
@@ -22,4 +24,30 @@ async fn a_response_can_be_streamed_or_awaited_in_a_task() {
     let (whole, pieces) = task.await.unwrap().unwrap();
     assert!(pieces.len() > 1);
     assert_eq!(whole.text, pieces.concat());
+}
+
+#[test]
+fn an_engine_calls_a_tool_and_takes_its_result() {
+    #[derive(serde::Deserialize, schemars::JsonSchema)]
+    struct Switch {
+        on: bool,
+    }
+    let recipe = Tiny { trained_length: 2048, ..Tiny::new(Kind::Rope) };
+    let settings = EngineOptions::default().threads(1).template(ChatTemplate::chatml());
+    let engine = Engine::new(&crate::load_both(&recipe).0, settings).unwrap();
+    let tools = [Tool::new::<Switch>("lamp", "The lamp.")];
+    let ask = |messages: &[Message], options: GenerateOptions| {
+        engine.chat_with_tools(messages, &tools, &options).unwrap().complete().unwrap()
+    };
+    let mut messages = vec![Message::user("Light!")];
+    let reply = ask(&messages, crate::greedy().tool_choice(ToolChoice::Named("lamp".into())));
+    let call = &reply.tool_calls[0];
+    assert_eq!(call.name, "lamp");
+    let Switch { on } = call.parse().unwrap();
+
+    let mut calling = Message::assistant("");
+    calling.tool_calls.push(call.clone());
+    messages.extend([calling, Message::tool(call, on.to_string())]);
+    let answer = ask(&messages, crate::greedy().tool_choice(ToolChoice::None).max_tokens(3));
+    assert!(answer.tool_calls.is_empty() && answer.usage.reused_tokens > 100);
 }

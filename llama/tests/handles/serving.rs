@@ -93,3 +93,23 @@ fn a_draft_that_is_the_model_itself_is_mostly_right_and_another_vocabulary_is_re
     let other = load(&Tiny { tokenizer: Tokenizer::WordPiece, ..Tiny::new(Kind::Rope) }.build());
     assert_refused(session.set_lookahead(Lookahead::draft(&other)), "another vocabulary");
 }
+
+#[test]
+fn an_engine_keeps_the_settings_of_its_context() {
+    let (model, prompt) = (model(Kind::Rope), tokens(1, 12));
+    let settings = options().rope_base(7.0).sequences(2).capacity(64);
+    let engine = Engine::with_context(
+        Context::new(&model, settings.clone()).unwrap(),
+        EngineOptions::default(),
+    );
+    let (engine, first_token) = (engine.unwrap(), sampling(1, 1));
+    let responses = [(); 3].map(|()| engine.submit_tokens(&prompt, &first_token).unwrap());
+    let logits = feed(&mut Context::new(&model, settings).unwrap(), A, &prompt);
+    assert_differs(&logits, &fresh(&model, &prompt));
+    let total: f32 = logits.iter().map(|logit| logit.exp()).sum();
+    for response in responses {
+        let step = response.complete().unwrap().log_probabilities.remove(0);
+        assert_close(&[step.value], &[logits[step.token.index()] - total.ln()]);
+    }
+    assert!(engine.submit_tokens(&tokens(1, 65), &first_token).is_err());
+}
