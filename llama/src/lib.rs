@@ -23,7 +23,7 @@
 //! | turn text into tokens and back | [`Vocab`] |
 //! | evaluate tokens yourself | [`Context`], [`Batch`], [`KvCache`] |
 //! | save and restore | [`State`] |
-//! | embed or rank texts | [`Embedder`], [`Reranker`] |
+//! | embed, search or rank texts | [`Embedder`], [`SearchIndex`], [`Reranker`] |
 //! | change a model | [`Adapter`], [`ControlVector`], [`quantize()`] |
 //!
 //! Below the chat are handles that keep each other alive, so they can be dropped in any order:
@@ -95,7 +95,7 @@ pub use context::{
 };
 pub use control_vector::ControlVector;
 pub use device::{Device, DeviceKind, cpu_level, devices};
-pub use embed::{EmbedOptions, Embedder, Pooling, Ranked, Reranker};
+pub use embed::{EmbedOptions, Embedder, Found, Pooling, Ranked, Reranker, SearchIndex};
 use engine_support::{reserve, threads};
 pub use model::{MetadataValue, Model, ModelOptions, Split};
 pub use ndarray;

@@ -138,9 +138,7 @@ impl State {
 
     /// `None` when it is this model's, but in an unknown layout.
     pub(crate) fn read(model: &Model, contents: &Contents) -> Result<Option<Self>> {
-        if contents.engine != ENGINE {
-            return Err(Error::StateMismatch(format!("it was saved by {}", contents.engine)));
-        }
+        contents.check_origin(ENGINE, &BTreeMap::new())?;
         if contents.fingerprint.get(MODEL_KEY) != Some(&model.identity().fingerprint) {
             return Err(another_model());
         }

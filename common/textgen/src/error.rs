@@ -91,7 +91,8 @@ pub enum Error {
 
     /// One of several texts has more tokens than the model takes.
     #[error(
-        "text {index} has {tokens} tokens, over the limit of {limit}; split it or ask for truncation"
+        "text {index} has {tokens} tokens, over the limit of {limit}; use `Embedder::split`, \
+         or ask for truncation"
     )]
     TextTooLong {
         /// Its place among the texts, from 0.

@@ -128,14 +128,14 @@ impl Context {
             }
         };
         let entries = [
-            ("model", format!("{} {}", model.architecture(), model.fingerprint()?)),
-            ("metadata overrides", model.overrides().to_owned()),
             ("adapters", self.steering.adapters.clone()),
             ("control vectors", self.steering.control_vectors.clone()),
             ("RoPE settings", format!("{base} {scaling}")),
             ("cache types", format!("{:?} {:?}", options.key_type, options.value_type)),
         ];
-        Ok(entries.into_iter().map(|(name, value)| (name.to_owned(), value)).collect())
+        let mut fingerprint = model.identity()?;
+        fingerprint.extend(entries.map(|(name, value)| (name.to_owned(), value)));
+        Ok(fingerprint)
     }
 
     pub(super) fn restore_scope(
@@ -144,7 +144,7 @@ impl Context {
         target: Option<SeqId>,
         approximate: bool,
     ) -> Result<Restored> {
-        self.check_origin(contents)?;
+        contents.check_origin(ENGINE, &self.fingerprint()?)?;
         let incoming = self.check_sequences(contents, target)?;
         let only = (!contents.whole_context).then(|| incoming[0].to);
         let loadable = contents.engine_version == self.engine_version();
@@ -165,20 +165,6 @@ impl Context {
             return Err(Error::InvalidState(error.to_string()));
         }
         Ok(Restored::Loaded)
-    }
-
-    fn check_origin(&self, contents: &Contents) -> Result<()> {
-        if contents.engine != ENGINE {
-            return Err(Error::StateMismatch(format!("it was saved by {}", contents.engine)));
-        }
-        let differs =
-            |(name, value): &(String, String)| contents.fingerprint.get(name) != Some(value);
-        let differences: Vec<_> =
-            self.fingerprint()?.into_iter().filter(differs).map(|(name, _)| name).collect();
-        if differences.is_empty() {
-            return Ok(());
-        }
-        Err(Error::StateMismatch(format!("it was saved with different {}", differences.join(", "))))
     }
 
     fn check_sequences<'a>(

@@ -1,9 +1,10 @@
+use std::collections::BTreeMap;
 use std::fmt;
 
 use ndarray::Array2;
 
 use super::encoder::{Encoder, Text};
-use super::{EmbedOptions, Pooling};
+use super::{EmbedOptions, Pooling, passages};
 use crate::raw::Readout;
 use crate::{Error, Model, Result};
 
@@ -18,6 +19,7 @@ use crate::{Error, Model, Result};
 pub struct Embedder {
     pooled: Encoder,
     per_token: Encoder,
+    pooling: Pooling,
     normalize: bool,
     width: usize,
 }
@@ -59,6 +61,7 @@ impl Embedder {
         Ok(Self {
             per_token: pooled.with_readout(Readout::Tokens),
             pooled,
+            pooling,
             normalize,
             width: model.facts().output_width,
         })
@@ -68,6 +71,34 @@ impl Embedder {
     #[doc(alias = "llama_model_n_embd_out")]
     pub fn width(&self) -> usize {
         self.width
+    }
+
+    /// The most tokens in a text, counting those that the model adds around it.
+    pub fn max_tokens(&self) -> usize {
+        self.pooled.limit
+    }
+
+    /// The tokens of a text, counting those that the model adds around it.
+    ///
+    /// # Errors
+    /// As [`Vocab::encode`](crate::Vocab::encode).
+    pub fn count_tokens(&self, text: &str) -> Result<usize> {
+        let (before, after) = self.pooled.frame();
+        Ok(self.pooled.model.vocab().encode(text)?.len() + before.iter().chain(&after).count())
+    }
+
+    /// Cuts a text into passages of at most `tokens` tokens, or [`max_tokens`](Self::max_tokens) if
+    /// that is less. They end at paragraphs or sentences where they can, and only white space is
+    /// dropped.
+    ///
+    /// # Errors
+    /// [`Error::InvalidArgument`] for fewer than 8 tokens; as [`count_tokens`](Self::count_tokens).
+    pub fn split(&self, text: &str, tokens: usize) -> Result<Vec<String>> {
+        if tokens < 8 {
+            let reason = format!("a passage needs room for at least 8 tokens, not {tokens}");
+            return Err(Error::InvalidArgument(reason));
+        }
+        passages::split(text, tokens.min(self.max_tokens()), |text| self.count_tokens(text))
     }
 
     /// A row for each text. A text's vector does not depend on the others.
@@ -92,6 +123,14 @@ impl Embedder {
     pub fn embed_tokens(&mut self, text: &str) -> Result<Array2<f32>> {
         let vectors = self.per_token.run(&[self.tokenize(0, text)?], self.width())?;
         Ok(self.finish(vectors))
+    }
+
+    /// What its vectors depend on. Stored in users' files, so no name or spelling may change.
+    pub(super) fn fingerprint(&self) -> Result<BTreeMap<String, String>> {
+        let mut fingerprint = self.pooled.model.identity()?;
+        fingerprint.insert("pooling".into(), format!("{:?}", self.pooling));
+        fingerprint.insert("normalisation".into(), self.normalize.to_string());
+        Ok(fingerprint)
     }
 
     fn tokenize(&self, index: usize, text: &str) -> Result<Text> {

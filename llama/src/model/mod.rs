@@ -276,8 +276,12 @@ impl Model {
         Some(original.unwrap_or(self.trained_length()))
     }
 
-    pub(crate) fn overrides(&self) -> &str {
-        &self.0.overrides
+    /// Its part of a saved state's fingerprint.
+    pub(crate) fn identity(&self) -> Result<BTreeMap<String, String>> {
+        Ok(BTreeMap::from([
+            ("model".into(), format!("{} {}", self.architecture(), self.fingerprint()?)),
+            ("metadata overrides".into(), self.0.overrides.clone()),
+        ]))
     }
 
     pub(crate) fn fingerprint(&self) -> Result<&str> {

@@ -8,6 +8,7 @@ mod kernels;
 mod kv_cache;
 mod loading;
 mod random_calls;
+mod search;
 mod serving;
 mod state;
 mod steering;

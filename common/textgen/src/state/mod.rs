@@ -46,6 +46,24 @@ pub struct Contents {
     pub sections: BTreeMap<String, Vec<u8>>,
 }
 
+impl Contents {
+    /// Checks that `engine` wrote it, with every entry of `fingerprint`. For engine crates.
+    ///
+    /// # Errors
+    /// [`Error::StateMismatch`], which names what differs.
+    pub fn check_origin(&self, engine: &str, fingerprint: &BTreeMap<String, String>) -> Result<()> {
+        if self.engine != engine {
+            return Err(Error::StateMismatch(format!("it was saved by {}", self.engine)));
+        }
+        let differs = |&(name, value): &(&String, _)| self.fingerprint.get(name) != Some(value);
+        let names: Vec<_> = fingerprint.iter().filter(differs).map(|(name, _)| &**name).collect();
+        if names.is_empty() {
+            return Ok(());
+        }
+        Err(Error::StateMismatch(format!("it was saved with different {}", names.join(", "))))
+    }
+}
+
 /// One sequence of a [`State`].
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Sequence {
