@@ -5,8 +5,11 @@ use std::{env, fs};
 
 use vendor::Language;
 
-/// As upstream does: parsing the shared headers is most of the time that a model's file takes.
+/// Parsing the shared headers is most of the time that a model's file takes. The pinned source has
+/// no clash of private names in units of this size.
 const MODELS_PER_UNIT: usize = 40;
+/// Upstream's own units, which any version compiles in.
+const UPSTREAM_MODELS_PER_UNIT: usize = 16;
 
 const GLUE: [&str; 3] = ["llama-context-lazy.cpp", "llama-extra.cpp", "llama-try.cpp"];
 
@@ -50,7 +53,9 @@ fn main() {
 }
 
 fn join_into_units(files: &[PathBuf]) -> Vec<PathBuf> {
-    let units = files.chunks(MODELS_PER_UNIT).enumerate().map(|(index, files)| {
+    let pinned = env::var_os("LLAMA_CPP_DIR").is_none();
+    let size = if pinned { MODELS_PER_UNIT } else { UPSTREAM_MODELS_PER_UNIT };
+    let units = files.chunks(size).enumerate().map(|(index, files)| {
         let unit = Path::new(".").join(format!("models-{index}.cpp"));
         let text: String =
             files.iter().map(|f| format!("#include \"{}\"\n", f.display())).collect();

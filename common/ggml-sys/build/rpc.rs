@@ -6,9 +6,10 @@ use std::path::Path;
 use vendor::{Language, PREFIX};
 
 /// Its names with external linkage that the prefix header does not know.
-const NAMES: &str = "ggml_backend_rpc_buffer_context ggml_backend_rpc_context message_queue \
-                     rpc_dispatcher rpc_server rpc_tensor rpc_transport_init \
-                     rpc_transport_shutdown socket_t";
+const NAMES: &str = "ggml_backend_rpc_buffer_context ggml_backend_rpc_comm_context \
+                     ggml_backend_rpc_context message_queue \
+                     rpc_dispatcher rpc_log_format_size rpc_log_format_tensor rpc_server \
+                     rpc_tensor rpc_transport_init rpc_transport_shutdown socket_t";
 
 pub fn build(root: &Path, native: &Path) {
     let source = root.join("ggml/src");

@@ -15,23 +15,29 @@ static void        ggml_backend_rpc_buffer_free_buffer(ggml_backend_buffer_t buf
 #undef ggml_backend_rpc_graph_compute
 #undef ggml_backend_rpc_buffer_free_buffer
 
+// From llama.cpp 1.0.
+#if __has_include("ggml-rpc/log.cpp")
+#    include "ggml-rpc/log.cpp"
+#endif
+
 #include "barrier-define.h"
 
 static std::mutex graph_mutex;
-// The devices that remember a graph.
-static std::unordered_set<ggml_backend_rpc_device_context *> remembering;
+static uint64_t   buffers_freed;
 
 static ggml_status ggml_backend_rpc_graph_compute(ggml_backend_t backend, ggml_cgraph * graph) {
     std::lock_guard<std::mutex> lock(graph_mutex);
-    remembering.insert(static_cast<ggml_backend_rpc_device_context *>(backend->device->context));
-    return upstream_compute(backend, graph);
+    // Under an id that upstream has not seen, the graph is sent again. Ids count up from 1.
+    ggml_cgraph renamed = *graph;
+    if (renamed.uid) {
+        renamed.uid += buffers_freed << 40;
+    }
+    return upstream_compute(backend, &renamed);
 }
 
 static void ggml_backend_rpc_buffer_free_buffer(ggml_backend_buffer_t buffer) {
     std::lock_guard<std::mutex> lock(graph_mutex);
-    for (auto * device : remembering) {
-        device->last_graph_uid = 0;
-    }
+    buffers_freed++;
     upstream_free(buffer);
 }
 
