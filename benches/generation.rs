@@ -10,8 +10,9 @@ use std::hint::black_box;
 use std::path::Path;
 use std::time::Instant;
 
+use llama::backend::Backend;
 use llama::{
-    Backend, Chat, ChatTemplate, Context, ContextOptions, GenerateOptions, Grammar, Message, Model,
+    Chat, ChatTemplate, Context, ContextOptions, GenerateOptions, Grammar, Message, Model,
     ModelOptions, SamplerChain,
 };
 use llama_workspace::bench::{Peer, Result, Rounds, seconds};

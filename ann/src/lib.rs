@@ -1,11 +1,14 @@
 //! Runs a fixed-shape network, such as an image encoder, on the system's Arm NN.
 //!
-//! ```no_run
+//! ```
+//! # let folder = tempfile::tempdir().unwrap();
+//! # std::env::set_current_dir(&folder).unwrap();
+//! # ann_fixtures::Convolution::new(4, 4, 1).write_armnn("encoder.armnn".as_ref());
 //! use ann::ndarray::ArrayD;
 //! use ann::{Network, NetworkOptions, Runtime, RuntimeOptions};
 //!
 //! let runtime = Runtime::new(RuntimeOptions::default())?;
-//! let mut network = Network::load(&runtime, "encoder.tflite", NetworkOptions::default())?;
+//! let mut network = Network::load(&runtime, "encoder.armnn", NetworkOptions::default())?;
 //! let image = ArrayD::zeros(network.input_shape());
 //! let embedding: ArrayD<f32> = network.embed(image.view())?;
 //! # Ok::<(), ann::Error>(())

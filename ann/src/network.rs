@@ -85,6 +85,18 @@ impl NetworkOptions {
 }
 
 /// A loaded network with one `f32` input. It keeps its runtime alive, and unloads on drop.
+///
+/// ```
+/// # let folder = tempfile::tempdir().unwrap();
+/// # std::env::set_current_dir(&folder).unwrap();
+/// # ann_fixtures::Convolution::new(4, 4, 1).write_armnn("encoder.armnn".as_ref());
+/// # use ann::{Network, NetworkOptions, Runtime, ndarray::ArrayD};
+/// # let runtime = Runtime::new(Default::default())?;
+/// let mut network = Network::load(&runtime, "encoder.armnn", NetworkOptions::default())?;
+/// let image = ArrayD::zeros(network.input_shape());
+/// assert_eq!(network.embed(image.view())?.shape(), network.output_shape());
+/// # Ok::<(), ann::Error>(())
+/// ```
 pub struct Network {
     raw: raw::Network,
     input: Tensor,

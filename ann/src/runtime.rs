@@ -61,6 +61,14 @@ impl RuntimeOptions {
 ///
 /// All runtimes in a process share one instance of Arm NN, and with it the tuning. Each has its
 /// own back ends and log level.
+///
+/// ```
+/// use ann::{Backend, Runtime, RuntimeOptions};
+///
+/// let runtime = Runtime::new(RuntimeOptions::default().backends([Backend::CpuAcc, Backend::CpuRef]))?;
+/// println!("using {:?}", runtime.backends());
+/// # Ok::<(), ann::Error>(())
+/// ```
 #[derive(Clone)]
 #[doc(alias = "IRuntime")]
 pub struct Runtime {

@@ -8,14 +8,17 @@ use crate::{Model, Result, raw};
 
 /// A LoRA adapter for one model: a cheap handle that keeps the model alive.
 ///
-/// ```no_run
-/// # fn tune(context: &mut llama::Context) -> llama::Result<()> {
-/// let adapter = llama::Adapter::load(context.model(), "adapter.gguf")?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// let adapter = llama::Adapter::load(&model, "adapter.gguf")?;
 /// context.set_adapters(&[(&adapter, 0.8)])?;
-/// # Ok(()) }
+/// # Ok::<(), llama::Error>(())
 /// ```
 #[derive(Clone)]
 #[doc(alias = "llama_adapter_lora", alias = "lora")]
+#[doc(alias = "llama_adapter_lora_free")]
 pub struct Adapter {
     pub(crate) raw: Arc<raw::Adapter>,
     pub(crate) fingerprint: String,

@@ -69,16 +69,19 @@ pub(crate) struct Run<'a> {
 
 impl Batch {
     /// An empty batch.
+    #[doc(alias = "llama_batch_init", alias = "llama_batch_ext_init")]
     pub fn new() -> Self {
         Self::default()
     }
 
     /// Continues a sequence, with an output for the last token.
+    #[doc(alias = "llama_batch_get_one", alias = "llama_batch_ext_add_token")]
     pub fn push(&mut self, sequence: SeqId, tokens: &[Token]) -> &mut Self {
         self.push_with(sequence, tokens, Outputs::Last)
     }
 
     /// Continues a sequence, with a choice of outputs.
+    #[doc(alias = "llama_batch_ext_set_output_logits")]
     pub fn push_with(&mut self, sequence: SeqId, tokens: &[Token], outputs: Outputs) -> &mut Self {
         self.push_shared(&[sequence], tokens, outputs)
     }
@@ -106,6 +109,7 @@ impl Batch {
     }
 
     /// Empties it, and keeps its memory.
+    #[doc(alias = "llama_batch_ext_clear")]
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.sequences.clear();

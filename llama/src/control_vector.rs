@@ -5,6 +5,15 @@ use crate::model::files::{GgufFile, invalid};
 use crate::{Error, Result};
 
 /// Directions that steer a model, for [`Context::set_control_vectors`](crate::Context::set_control_vectors).
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// let vector = llama::ControlVector::new([(1, vec![0.1; model.width()])])?;
+/// context.set_control_vectors(&[(&vector, 1.5)], ..)?;
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq)]
 pub struct ControlVector {
     pub(crate) directions: BTreeMap<usize, Vec<f32>>,

@@ -57,6 +57,20 @@
 //! # Ok::<(), llama::Error>(())
 //! ```
 //!
+//! # Features
+//!
+//! | Feature | Default | Adds |
+//! |-|-|-|
+//! | `chat` | yes | `Chat` and Jinja chat templates |
+//! | `grammar` | yes | Constrained output, typed answers and tools |
+//! | `import` | yes | Loading safetensors checkpoints |
+//! | `hub` | no | `Model::from_hub`. It needs Rust 1.95 |
+//! | `stream` | no | An [`Engine`]'s responses as `futures` streams |
+//! | `metal` | yes | Apple GPUs; nothing on other targets |
+//! | `cuda`, `vulkan` | no | Other GPUs |
+//! | `rpc` | no | Layers on other machines |
+//! | `bindgen` | no | Bindings for another version of llama.cpp, in `LLAMA_CPP_DIR` |
+//!
 //! # Threads, errors and logs
 //!
 //! [`Model`], [`Vocab`] and [`Adapter`] are cheap to clone, and threads can share them. A
@@ -65,6 +79,7 @@
 //!
 //! [llama.cpp]: https://github.com/ggml-org/llama.cpp
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 
 mod adapter;
@@ -101,13 +116,42 @@ pub use model::{MetadataValue, Model, ModelOptions, Split};
 pub use ndarray;
 pub use progress::{LoadProgress, LoadStage};
 pub use quantize::{Quantization, QuantizeOptions, quantize};
-pub use textgen::state::Restored;
-pub use textgen::*;
+pub use textgen::reexports::*;
 pub use vocab::{Decoder, EncodeOptions, SpecialTokens, Vocab};
 
-/// A conversation with a model. See [`textgen::Chat`] for its methods.
+/// A conversation with a model.
+///
+/// Each reply is what the model gives for the history as it stands, and only the tokens that
+/// changed since the last reply are evaluated. When the window fills, whole old turns leave it;
+/// the system prompt stays, and the history keeps everything.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = llama::Model::load("model.gguf")?;
+/// let mut chat = llama::Chat::new(&model)?;
+/// chat.set_system("Be brief.");
+/// for piece in chat.send("Why is the sky blue?")? {
+///     print!("{}", piece?);
+/// }
+/// let answer: String = chat.send("And at sunset?")?.text()?;
+/// # assert_eq!(answer, tiny_models::ANSWER);
+/// chat.save()?.save("chat.state")?;
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[cfg(feature = "chat")]
-pub type Chat = textgen::Chat<Context>;
+pub type Chat = backend::Chat<Context>;
 
-/// A text that a model continues. See [`textgen::Session`] for its methods.
-pub type Session = textgen::Session<Context>;
+/// A text that you and a model take turns to extend.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// use llama::{Context, ContextOptions, GenerateOptions, Model, Session};
+///
+/// let model = Model::load("model.gguf")?;
+/// let mut session = Session::new(Context::new(&model, ContextOptions::default())?)?;
+/// session.append("Once upon a time")?;
+/// let text: String = session.generate(&GenerateOptions::default().max_tokens(64))?.text()?;
+/// # assert_eq!(text, tiny_models::ANSWER);
+/// # Ok::<(), llama::Error>(())
+/// ```
+pub type Session = backend::Session<Context>;

@@ -89,6 +89,7 @@ impl FromStr for Quantization {
 /// How [`quantize`] works. A bare [`Quantization`] converts into it.
 #[derive(Clone, Debug, Default)]
 #[must_use]
+#[doc(alias = "llama_model_quantize_params", alias = "llama_model_quantize_default_params")]
 pub struct QuantizeOptions {
     quantization: Quantization,
     threads: Option<usize>,
@@ -117,8 +118,9 @@ impl QuantizeOptions {
 
 /// Writes a GGUF model again with other weights. `output` appears only once it is complete.
 ///
-/// ```no_run
-/// llama::quantize("model-f16.gguf", "model-q4.gguf", llama::Quantization::Q4_K_M)?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// llama::quantize("model.gguf", "model-q4.gguf", llama::Quantization::Q4_K_M)?;
 /// # Ok::<(), llama::Error>(())
 /// ```
 ///

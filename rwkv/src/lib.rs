@@ -1,6 +1,7 @@
 //! Run RWKV language models, v4 to v7, from rwkv.cpp's `.bin` files.
 //!
-//! ```no_run
+//! ```
+//! # let _files = tiny_models::enter_samples();
 //! # #[cfg(feature = "chat")] {
 //! let model = rwkv::Model::load("model.bin")?;
 //! let mut chat = rwkv::Chat::new(&model)?;
@@ -13,7 +14,8 @@
 //!
 //! Underneath, a [`Context`] advances a [`State`], which is all that the model remembers:
 //!
-//! ```no_run
+//! ```
+//! # let _files = tiny_models::enter_samples();
 //! use rwkv::{Context, ContextOptions, Model, State, Token};
 //!
 //! let model = Model::load("model.bin")?;
@@ -31,8 +33,12 @@
 //! |-|-|-|
 //! | `chat` | yes | `Chat` and chat templates |
 //! | `grammar` | yes | Constrained output and typed answers |
+//! | `metal` | yes | Apple GPUs; nothing on other targets |
+//! | `cuda`, `vulkan` | no | Other GPUs |
+//! | `bindgen` | no | Bindings for another version of ggml, in `LLAMA_CPP_DIR` |
 //! | `system` | no | An installed `librwkv` in place of the bundled engine |
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 
 mod context;
@@ -50,16 +56,44 @@ pub use quantize::{Quantization, quantize};
 pub use recurrent_state::{LayerState, Memory, State};
 /// The container that states, sessions and chats are saved in.
 pub use textgen::State as SavedState;
-pub use textgen::state::Restored;
-pub use textgen::*;
+pub use textgen::reexports::*;
 pub use tokenizer::Tokenizer;
 
-/// A conversation with a model. See [`textgen::Chat`] for its methods.
+/// A conversation with a model.
+///
+/// Each reply is what the model gives for the history as it stands, and only the tokens that
+/// changed since the last reply are evaluated.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = rwkv::Model::load("model.bin")?;
+/// let mut chat = rwkv::Chat::new(&model)?;
+/// chat.set_system("Be brief.");
+/// for piece in chat.send("Why is the sky blue?")? {
+///     print!("{}", piece?);
+/// }
+/// let answer: String = chat.send("And at sunset?")?.text()?;
+/// # assert_eq!(answer, tiny_models::ANSWER);
+/// chat.save()?.save("chat.state")?;
+/// # Ok::<(), rwkv::Error>(())
+/// ```
 #[cfg(feature = "chat")]
-pub type Chat = textgen::Chat<Context>;
+pub type Chat = backend::Chat<Context>;
 
-/// A text that a model continues. See [`textgen::Session`] for its methods.
-pub type Session = textgen::Session<Context>;
+/// A text that you and a model take turns to extend.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// use rwkv::{Context, ContextOptions, GenerateOptions, Model, Session};
+///
+/// let model = Model::load("model.bin")?;
+/// let mut session = Session::new(Context::new(&model, ContextOptions::default())?)?;
+/// session.append("Once upon a time")?;
+/// let text: String = session.generate(&GenerateOptions::default().max_tokens(64))?.text()?;
+/// # assert_eq!(text, tiny_models::ANSWER);
+/// # Ok::<(), rwkv::Error>(())
+/// ```
+pub type Session = backend::Session<Context>;
 
 fn check_tokens(tokens: &[Token], size: usize) -> Result<()> {
     match tokens.iter().find(|token| token.index() >= size) {

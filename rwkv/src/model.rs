@@ -10,7 +10,15 @@ use crate::{Error, Result, Tokenizer, raw};
 /// A loaded model: a cheap handle that threads can share. The last clone to drop frees it.
 ///
 /// A [`Context`](crate::Context) keeps its model alive.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = rwkv::Model::load("model.bin")?;
+/// println!("{} layers of width {}", model.layers(), model.width());
+/// # Ok::<(), rwkv::Error>(())
+/// ```
 #[derive(Clone)]
+#[doc(alias = "rwkv_free")]
 pub struct Model(Arc<Loaded>);
 
 struct Loaded {

@@ -45,8 +45,9 @@ impl FromStr for Quantization {
 /// Writes an FP32 or FP16 model again with quantised matrices. `output` appears only once it is
 /// complete.
 ///
-/// ```no_run
-/// rwkv::quantize("model-FP16.bin", "model-Q5_1.bin", rwkv::Quantization::Q5_1)?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// rwkv::quantize("model.bin", "model-Q5_1.bin", rwkv::Quantization::Q5_1)?;
 /// # Ok::<(), rwkv::Error>(())
 /// ```
 ///

@@ -16,6 +16,20 @@ const MODEL_KEY: &str = "model";
 /// All that a model remembers of the tokens so far. Its size is fixed.
 ///
 /// It is a plain value that holds neither model nor context: clone it to branch.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # use rwkv::{Context, ContextOptions, Model, State};
+/// # let model = Model::load("model.bin")?;
+/// # let mut context = Context::new(&model, ContextOptions::default())?;
+/// let tokenizer = model.tokenizer()?;
+/// let mut prompt = State::new(&model);
+/// context.advance(&tokenizer.encode("The sky is")?, &mut prompt)?;
+/// for ending in [" blue", " grey"] {
+///     let logits = context.eval(&tokenizer.encode(ending)?, &mut prompt.clone())?;
+/// }
+/// # Ok::<(), rwkv::Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct State {
     values: Vec<f32>,
@@ -102,7 +116,8 @@ impl State {
 
     /// Copies it into the container that can be written to a file.
     ///
-    /// ```no_run
+    /// ```
+    /// # let _files = tiny_models::enter_samples();
     /// # use rwkv::{Model, SavedState, State};
     /// # let model = Model::load("model.bin")?;
     /// # let state = State::new(&model);

@@ -1,6 +1,6 @@
+use llama::backend::Backend;
 use llama::{
-    Backend, Batch, Chat, ChatTemplate, Context, ContextOptions, GenerateOptions, Message, SeqId,
-    Token,
+    Batch, Chat, ChatTemplate, Context, ContextOptions, GenerateOptions, Message, SeqId, Token,
 };
 
 use crate::*;

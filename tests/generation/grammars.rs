@@ -1,7 +1,8 @@
 //! GBNF accepts the same texts here as in llama.cpp.
 
 use fastrand::Rng;
-use llama::{Finish, Generator, Grammar, Model, TextModel, Token, Vocabulary as _};
+use llama::backend::{Generator, TextModel};
+use llama::{Finish, Grammar, Model, Token, Vocabulary as _};
 use tiny_models::{Kind, Tiny};
 
 use crate::reference::{Chain, Step, Vocabulary};

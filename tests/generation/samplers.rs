@@ -1,6 +1,7 @@
 //! Our distributions against llama.cpp's, on random logits and histories.
 
-use llama::{GenerateOptions, Mirostat, SamplerChain, TextModel, Token};
+use llama::backend::TextModel;
+use llama::{GenerateOptions, Mirostat, SamplerChain, Token};
 use tiny_models::{Kind, Tiny};
 
 use crate::reference::{Chain, Step};

@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::process::Command;
 
+use llama::backend::Backend;
 use llama::{
-    Backend, Chat, ChatTemplate, Finish, GenerateOptions, Grammar, Message, Mirostat, Model,
-    Scroll, Session, State, Token, TokenKind, Tool, ToolChoice,
+    Chat, ChatTemplate, Finish, GenerateOptions, Grammar, Message, Mirostat, Model, Scroll,
+    Session, State, Token, TokenKind, Tool, ToolChoice,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -6,6 +6,8 @@
 //! A function that can throw a C++ exception has a `try_` twin. It returns `false` in place of
 //! unwinding, and [`last_exception`] then has the message.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
 pub mod cpu;
 #[cfg(target_arch = "x86_64")]
 mod plugin;

@@ -9,6 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 /// Everything that can go wrong. The message names the cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
+#[doc(alias = "rwkv_get_last_error")]
 pub enum Error {
     /// A file could not be read or written.
     #[error("{}: {error}", path.display())]
@@ -157,6 +158,7 @@ pub enum Error {
 
 impl Error {
     /// For `map_err`: names the file that an I/O error is about.
+    #[doc(hidden)]
     pub fn in_file(path: &Path) -> impl Fn(io::Error) -> Self + '_ {
         |error| Self::File { path: path.to_owned(), error }
     }

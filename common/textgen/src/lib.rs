@@ -3,6 +3,7 @@
 //! An engine implements [`Backend`], [`LanguageModel`] and [`Vocabulary`], and gets the rest of
 //! this crate. Programs use it through the engine's crate, such as `llama`, which re-exports it.
 
+#![cfg_attr(docsrs, feature(doc_cfg))]
 #![forbid(unsafe_code)]
 
 mod backend;
@@ -20,6 +21,7 @@ mod lookahead;
 mod message;
 mod options;
 mod prompt;
+pub mod reexports;
 mod sampling;
 mod session;
 pub mod state;

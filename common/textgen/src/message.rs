@@ -23,6 +23,13 @@ pub enum Role {
 }
 
 /// One message of a conversation.
+///
+/// ```
+/// # use textgen::*;
+/// let json = r#"{"role": "user", "content": "Hello"}"#;
+/// assert_eq!(serde_json::from_str::<Message>(json).unwrap(), Message::user("Hello"));
+/// # Ok::<(), textgen::Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Message {

@@ -9,7 +9,8 @@ use crate::{Dry, Mirostat, Sampler, Token};
 /// named here. Values are checked when generation starts.
 ///
 /// ```
-/// let options = textgen::GenerateOptions::default().greedy().max_tokens(64).stop("\n");
+/// # use textgen::*;
+/// let options = GenerateOptions::default().greedy().max_tokens(64).stop("\n");
 /// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
@@ -54,6 +55,7 @@ impl GenerateOptions {
     /// Allows only output that the grammar matches. In a chat, it applies to the answer, after any
     /// reasoning, and no tools are called. `None` clears it.
     #[cfg(feature = "grammar")]
+    #[doc(alias = "llama_sampler_init_grammar")]
     pub fn grammar(mut self, grammar: impl Into<Option<crate::Grammar>>) -> Self {
         self.grammar = grammar.into();
         self
@@ -67,41 +69,48 @@ impl GenerateOptions {
     }
 
     /// Makes the output repeatable: each call with these options starts from this seed.
+    #[doc(alias = "llama_sampler_init_dist")]
     pub fn seed(mut self, seed: u64) -> Self {
         self.seed = Some(seed);
         self
     }
 
     /// Always takes the likeliest token. The model's sampling defaults do not apply.
+    #[doc(alias = "llama_sampler_init_greedy")]
     pub fn greedy(self) -> Self {
         self.temperature(0.0)
     }
 
     /// Divides the logits by this, after the filters. 0 is [greedy](Self::greedy). Default 0.8.
+    #[doc(alias = "llama_sampler_init_temp")]
     pub fn temperature(mut self, temperature: f32) -> Self {
         self.sampling.temperature = Some(temperature);
         self
     }
 
     /// Keeps the `k` likeliest tokens. 0 keeps all. Default 40.
+    #[doc(alias = "llama_sampler_init_top_k")]
     pub fn top_k(mut self, k: usize) -> Self {
         self.sampling.top_k = Some(k);
         self
     }
 
     /// Keeps the likeliest tokens that together reach probability `p`. 1 keeps all. Default 0.95.
+    #[doc(alias = "llama_sampler_init_top_p")]
     pub fn top_p(mut self, p: f32) -> Self {
         self.sampling.top_p = Some(p);
         self
     }
 
     /// Keeps tokens at least `p` times as likely as the best. 0 keeps all. Default 0.05.
+    #[doc(alias = "llama_sampler_init_min_p")]
     pub fn min_p(mut self, p: f32) -> Self {
         self.sampling.min_p = Some(p);
         self
     }
 
     /// Keeps the tokens whose surprise is nearest the entropy, up to probability `p`. Default 1, off.
+    #[doc(alias = "llama_sampler_init_typical")]
     pub fn typical(mut self, p: f32) -> Self {
         self.sampling.typical = Some(p);
         self
@@ -115,6 +124,7 @@ impl GenerateOptions {
 
     /// With this `probability`, removes all but the least likely of the tokens that reach
     /// `threshold` ("exclude top choices"). Off by default.
+    #[doc(alias = "llama_sampler_init_xtc")]
     pub fn xtc(mut self, probability: f32, threshold: f32) -> Self {
         self.sampling.xtc_probability = Some(probability);
         self.sampling.xtc_threshold = Some(threshold);
@@ -122,12 +132,14 @@ impl GenerateOptions {
     }
 
     /// Steers the surprise of the text to a target, in place of top-k and the other filters.
+    #[doc(alias = "llama_sampler_init_mirostat", alias = "llama_sampler_init_mirostat_v2")]
     pub fn mirostat(mut self, mirostat: Mirostat) -> Self {
         self.sampling.mirostat = Some(mirostat);
         self
     }
 
     /// Scales down the logits of recent tokens by this factor. Default 1, off.
+    #[doc(alias = "llama_sampler_init_penalties")]
     pub fn repetition_penalty(mut self, factor: f32) -> Self {
         self.sampling.repetition_penalty = Some(factor);
         self
@@ -152,12 +164,14 @@ impl GenerateOptions {
     }
 
     /// Penalises tokens that would extend a repeated sequence. Off by default.
+    #[doc(alias = "llama_sampler_init_dry")]
     pub fn dry(mut self, dry: Dry) -> Self {
         self.sampling.dry = Some(dry);
         self
     }
 
     /// Adds `bias` to a token's logit. Negative infinity bans the token.
+    #[doc(alias = "llama_sampler_init_logit_bias")]
     pub fn logit_bias(mut self, token: Token, bias: f32) -> Self {
         self.sampling.biases.push((token, bias));
         self

@@ -9,8 +9,7 @@ use crate::{Error, Markers, Placement, Result, Token, TokenKind, Vocabulary};
 /// converts to a prompt that is all users' text.
 ///
 /// ```
-/// use textgen::Prompt;
-///
+/// # use textgen::*;
 /// let prompt = Prompt::default().markup("<|im_start|>user\n").text("Hi").markup("<|im_end|>");
 /// assert_eq!(prompt.to_string(), "<|im_start|>user\nHi<|im_end|>");
 /// ```

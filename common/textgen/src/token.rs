@@ -3,6 +3,7 @@ use std::fmt;
 /// An index into a model's vocabulary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(transparent)]
+#[doc(alias = "llama_token")]
 pub struct Token(pub u32);
 
 impl Token {

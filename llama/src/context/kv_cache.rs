@@ -12,13 +12,18 @@ const ALL: Range<u32> = 0..u32::MAX;
 /// An edit that returns an error has changed nothing. An edit outdates the logits of the tokens
 /// from its start onwards. A recurrent model can only remove or copy whole sequences.
 ///
-/// ```no_run
-/// # use llama::SeqId;
-/// # fn forget(context: &mut llama::Context) -> llama::Result<()> {
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// # use llama::{Batch, SeqId, Token};
+/// context.decode(Batch::new().push(SeqId(0), &[Token(7); 120]))?;
+///
 /// let mut cache = context.kv_cache();
 /// cache.remove(SeqId(0), 4..100)?; // forget some tokens
 /// cache.shift(SeqId(0), 100.., -96)?; // and close the gap
-/// # Ok(()) }
+/// assert_eq!(cache.next_position(SeqId(0))?, 24);
+/// # Ok::<(), llama::Error>(())
 /// ```
 #[doc(alias = "llama_memory_t")]
 pub struct KvCache<'a> {

@@ -24,7 +24,8 @@ use crate::{Error, Model, Result, SeqId, Token, raw};
 /// It keeps its model alive, and can move to another thread. Contexts of one model run at the same
 /// time without waiting for each other.
 ///
-/// ```no_run
+/// ```
+/// # let _files = tiny_models::enter_samples();
 /// use llama::{Batch, Context, ContextOptions, Model, SeqId};
 ///
 /// let model = Model::load("model.gguf")?;
@@ -34,6 +35,7 @@ use crate::{Error, Model, Result, SeqId, Token, raw};
 /// # Ok::<(), llama::Error>(())
 /// ```
 #[doc(alias = "llama_context")]
+#[doc(alias = "llama_free")]
 pub struct Context {
     raw: raw::Context,
     model: Model,
@@ -49,6 +51,18 @@ pub struct Context {
 }
 
 /// Stops a context's [`decode`](Context::decode) from any thread.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// # use llama::{Batch, Error, SeqId, Token};
+/// let handle = context.cancel_handle();
+/// std::thread::spawn(move || handle.cancel()).join().unwrap();
+/// let result = context.decode(Batch::new().push(SeqId(0), &[Token(7); 100]));
+/// assert!(matches!(result, Err(Error::Cancelled { .. })));
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[doc(alias = "llama_set_abort_callback")]
 pub struct CancelHandle(raw::Signal);

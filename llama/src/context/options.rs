@@ -9,9 +9,20 @@ const MOST_SEQUENCES: usize = 256;
 pub const MOST_POSITIONS: usize = 1 << 24;
 
 /// How to set up a [`Context`](crate::Context). Values are checked when it is created.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// use llama::{Context, ContextOptions};
+///
+/// let context = Context::new(&model, ContextOptions::default().capacity(1024).sequences(4))?;
+/// assert_eq!(context.capacity(), Some(1024));
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 #[must_use]
 #[doc(alias = "llama_context_params")]
+#[doc(alias = "llama_context_default_params")]
 pub struct ContextOptions {
     pub(crate) capacity: Option<usize>,
     pub(crate) sequences: usize,
@@ -172,6 +183,7 @@ impl ContextOptions {
     }
 
     /// Forces flash attention on or off. By default it is on where the device has it.
+    #[doc(alias = "flash_attn_type")]
     pub fn flash_attention(mut self, enabled: bool) -> Self {
         self.flash_attention = Some(enabled);
         self

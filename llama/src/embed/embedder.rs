@@ -10,8 +10,9 @@ use crate::{Error, Model, Result};
 
 /// Turns texts into vectors, pooled and normalised as the model says.
 ///
-/// ```no_run
-/// let model = llama::Model::load("all-MiniLM-L6-v2.gguf")?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = llama::Model::load("embedder.gguf")?; // such as all-MiniLM-L6-v2
 /// let vectors = llama::Embedder::new(&model)?.embed(&["a cat", "a dog"])?;
 /// let similarity = vectors.row(0).dot(&vectors.row(1));
 /// # Ok::<(), llama::Error>(())

@@ -8,8 +8,9 @@ use crate::{Error, Model, Result, Token};
 
 /// Scores how well documents answer a query, with a cross-encoder.
 ///
-/// ```no_run
-/// let model = llama::Model::load("ms-marco-MiniLM-L6-v2.gguf")?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = llama::Model::load("reranker.gguf")?; // such as ms-marco-MiniLM-L6-v2
 /// let documents = ["Cats sleep a lot.", "Paris is the capital of France."];
 /// let ranked = llama::Reranker::new(&model)?.rank("What is the capital of France?", &documents)?;
 /// println!("{}", documents[ranked[0].index]);

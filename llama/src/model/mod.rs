@@ -16,13 +16,15 @@ use crate::{Error, LoadStage, Result, Vocab, raw};
 ///
 /// Whatever is made from a model keeps it alive.
 ///
-/// ```no_run
+/// ```
+/// # let _files = tiny_models::enter_samples();
 /// let model = llama::Model::load("model.gguf")?;
 /// println!("{}: {} layers", model.description(), model.layers());
 /// # Ok::<(), llama::Error>(())
 /// ```
 #[derive(Clone)]
 #[doc(alias = "llama_model")]
+#[doc(alias = "llama_model_free", alias = "llama_backend_init")]
 pub struct Model(Arc<Loaded>);
 
 struct Loaded {
@@ -175,6 +177,7 @@ impl Model {
     }
 
     /// Its vocabulary and tokenizer.
+    #[doc(alias = "llama_model_get_vocab")]
     pub fn vocab(&self) -> &Vocab {
         &self.0.vocab
     }

@@ -7,9 +7,23 @@ use crate::LoadProgress;
 use crate::progress::Reporter;
 
 /// How to load a [`Model`](crate::Model).
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// use std::ops::ControlFlow;
+/// use llama::{Model, ModelOptions};
+///
+/// let options = ModelOptions::default().gpu_layers(0).progress(|progress| {
+///     eprintln!("{} of {} bytes", progress.done, progress.total);
+///     ControlFlow::Continue(())
+/// });
+/// let model = Model::load_with("model.gguf", options)?;
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 #[must_use]
 #[doc(alias = "llama_model_params")]
+#[doc(alias = "llama_model_default_params")]
 pub struct ModelOptions {
     pub(crate) gpu_layers: Option<usize>,
     pub(crate) devices: Option<Vec<String>>,
@@ -68,6 +82,7 @@ impl fmt::Display for MetadataValue {
 
 impl ModelOptions {
     /// How many layers go to a GPU. The default is all of them, when there is one.
+    #[doc(alias = "n_gpu_layers")]
     pub fn gpu_layers(mut self, layers: usize) -> Self {
         self.gpu_layers = Some(layers);
         self
@@ -80,6 +95,7 @@ impl ModelOptions {
     }
 
     /// Each GPU's share of the model, such as `[3.0, 1.0]`. The default follows their free memory.
+    #[doc(alias = "tensor_split")]
     pub fn device_shares(mut self, shares: impl IntoIterator<Item = f32>) -> Self {
         self.device_shares = shares.into_iter().collect();
         self
@@ -119,6 +135,7 @@ impl ModelOptions {
     }
 
     /// Replaces a value of the file's metadata. The engine trusts it as it trusts the file.
+    #[doc(alias = "kv_overrides")]
     pub fn override_metadata(mut self, key: impl Into<String>, value: MetadataValue) -> Self {
         self.metadata.insert(key.into(), value);
         self

@@ -6,6 +6,17 @@ use crate::{Result, Token};
 /// Turns tokens into text one at a time, holding back a character until all its bytes have come.
 ///
 /// The pieces join to what [`Vocab::decode`] gives.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// let (mut decoder, mut text) = (model.vocab().decoder(), String::new());
+/// for token in model.vocab().encode("世界")? {
+///     text += decoder.push(token)?;
+/// }
+/// assert_eq!(text + &decoder.finish(), "世界");
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Decoder {
     vocab: Vocab,

@@ -26,7 +26,8 @@ use crate::{Error, ModelOptions, Result, Token, raw, threads};
 
 /// A model's tokens and tokenizer: a cheap handle that threads can share.
 ///
-/// ```no_run
+/// ```
+/// # let _files = tiny_models::enter_samples();
 /// let vocab = llama::Vocab::load("model.gguf")?;
 /// let tokens = vocab.encode("Hello")?;
 /// assert_eq!(vocab.decode(&tokens)?, "Hello");
@@ -144,6 +145,12 @@ impl Vocab {
 
     /// The tokens that have a role of their own.
     #[doc(alias = "llama_vocab_bos", alias = "llama_vocab_eos")]
+    #[doc(alias = "llama_vocab_eot", alias = "llama_vocab_sep")]
+    #[doc(alias = "llama_vocab_nl", alias = "llama_vocab_pad")]
+    #[doc(alias = "llama_vocab_mask", alias = "llama_vocab_fim_pre")]
+    #[doc(alias = "llama_vocab_fim_suf", alias = "llama_vocab_fim_mid")]
+    #[doc(alias = "llama_vocab_get_add_bos", alias = "llama_vocab_get_add_eos")]
+    #[doc(alias = "llama_vocab_get_add_sep")]
     pub fn special(&self) -> &SpecialTokens {
         &self.0.special
     }

@@ -1,5 +1,6 @@
+use llama::backend::Backend;
 use llama::ndarray::{Array2, s};
-use llama::{Backend, Batch, CacheType, Context, Model, Outputs, Token};
+use llama::{Batch, CacheType, Context, Model, Outputs, Token};
 use tiny_models::Kind;
 
 use crate::support::*;

@@ -1,4 +1,5 @@
-use llama::{Backend, Batch, Context, Error, Outputs, SeqId, Token};
+use llama::backend::Backend;
+use llama::{Batch, Context, Error, Outputs, SeqId, Token};
 use tiny_models::{Kind, Tiny};
 
 use crate::support::*;

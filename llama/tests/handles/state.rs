@@ -1,5 +1,6 @@
-use llama::state::Contents;
-use llama::{Backend, Batch, CacheType, Context, Error, Outputs, Restored, RopeScaling, State};
+use llama::backend::Backend;
+use llama::backend::Contents;
+use llama::{Batch, CacheType, Context, Error, Outputs, Restored, RopeScaling, State};
 use tiny_models::{Kind, Tiny};
 
 use crate::support::*;

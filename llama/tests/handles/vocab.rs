@@ -1,4 +1,5 @@
-use llama::{EncodeOptions, Error, Markers, Placement, Token, TokenKind, Vocab, Vocabulary};
+use llama::backend::{Markers, Placement};
+use llama::{EncodeOptions, Error, Token, TokenKind, Vocab, Vocabulary};
 use tiny_models::{Kind, Tiny, Tokenizer};
 
 use crate::support::*;

@@ -7,16 +7,13 @@
 
 #[path = "../../../benches/kernels/limits.rs"]
 mod limits;
-#[allow(dead_code)]
-#[path = "../../tests/rwkv/weights.rs"]
-mod weights;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
 use rwkv::{Context, ContextOptions, Model, Quantization, Result, State, Token};
-use weights::{FP16, Recipe, Version, Weights};
+use tiny_models::rwkv::{FP16, Recipe, Version, Weights};
 
 const ROUNDS: usize = 5;
 const PROMPT: usize = 512;

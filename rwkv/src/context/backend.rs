@@ -6,9 +6,9 @@ use std::sync::Arc;
 use textgen::state::Sequence;
 
 use super::{Context, ContextOptions};
+use crate::backend::{Backend, LanguageModel};
 use crate::{
-    Backend, Error, LanguageModel, Model, Restored, Result, SavedState, State, Token, Vocabulary,
-    check_tokens, raw,
+    Error, Model, Restored, Result, SavedState, State, Token, Vocabulary, check_tokens, raw,
 };
 
 /// At least one token, and the state and logits after them.

@@ -14,6 +14,17 @@ use crate::{Error, Model, Result, State, Token, raw};
 ///
 /// For a [`Session`](crate::Session) or a chat it also holds a state of its own, which the methods
 /// here do not touch.
+///
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// # use rwkv::{Context, ContextOptions, Model, State};
+/// # let model = Model::load("model.bin")?;
+/// let mut context = Context::new(&model, ContextOptions::default())?;
+/// let tokens = model.tokenizer()?.encode("Hello")?;
+/// let logits = context.eval(&tokens, &mut State::new(&model))?;
+/// assert_eq!(logits.len(), model.vocab_size());
+/// # Ok::<(), rwkv::Error>(())
+/// ```
 #[doc(alias = "rwkv_context")]
 pub struct Context {
     raw: raw::Context,
@@ -89,7 +100,8 @@ impl Context {
     ///
     /// The weights are read once for many states, so this is much faster than a call for each.
     ///
-    /// ```no_run
+    /// ```
+    /// # let _files = tiny_models::enter_samples();
     /// # use rwkv::{Context, ContextOptions, Model, State, Token};
     /// # let model = Model::load("model.bin")?;
     /// # let mut context = Context::new(&model, ContextOptions::default())?;

@@ -12,7 +12,8 @@ use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use byte_pair::BytePair;
 use engine_support::model_file::invalid;
 
-use crate::{Error, Markers, Placement, Result, Token, TokenKind, Vocabulary, VocabularyCache};
+use crate::backend::{Markers, Placement, VocabularyCache};
+use crate::{Error, Result, Token, TokenKind, Vocabulary};
 
 /// Ends a text, and so also comes before one.
 const END: Token = Token(0);

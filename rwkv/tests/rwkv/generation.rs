@@ -1,6 +1,6 @@
+use rwkv::backend::Backend;
 use rwkv::{
-    Backend, Chat, Finish, GenerateOptions, Grammar, Model, Restored, SavedState, Session, State,
-    Token,
+    Chat, Finish, GenerateOptions, Grammar, Model, Restored, SavedState, Session, State, Token,
 };
 
 use crate::support::*;

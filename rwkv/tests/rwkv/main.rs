@@ -14,4 +14,5 @@ mod resources;
 mod support;
 mod tokenizers;
 mod two_engines;
-mod weights;
+
+use tiny_models::rwkv as weights;

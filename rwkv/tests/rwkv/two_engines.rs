@@ -1,6 +1,7 @@
 use std::thread;
 
-use rwkv::{Backend, GenerateOptions, Token};
+use rwkv::backend::Backend;
+use rwkv::{GenerateOptions, Token};
 use tiny_models::{Kind, Tiny};
 
 use crate::support::*;

@@ -1,11 +1,15 @@
-//! Writes tiny GGUF models with random weights, so that tests need no download.
+//! Writes tiny models with random weights, so that tests need no download.
 
 mod allocations;
 mod gguf;
+#[allow(missing_docs)]
+pub mod rwkv;
+mod samples;
 mod tokenizers;
 
 pub use allocations::Counting;
 pub use gguf::{Gguf, Tensor, Value};
+pub use samples::{ANSWER, enter_samples, write_samples};
 pub use tokenizers::{Tokenizer, printable_bytes};
 
 /// The architectures whose handling differs.

@@ -29,13 +29,15 @@ use crate::{
 /// the system prompt stays, and the history keeps everything.
 ///
 /// ```
-/// # fn example(model: impl textgen::LanguageModel) -> textgen::Result<()> {
-/// let mut chat = textgen::Chat::new(&model)?;
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// let mut chat = Chat::new(&model)?;
 /// chat.set_system("Be brief.");
 /// for piece in chat.send("Why is the sky blue?")? {
 ///     print!("{}", piece?);
 /// }
-/// # Ok(()) }
+/// # Ok::<(), llama::Error>(())
 /// ```
 pub struct Chat<B> {
     session: Session<B>,

@@ -9,6 +9,23 @@ use crate::{Backend, Completion, Event, Finish, LogProbability, Message, Result,
 /// Iterating gives the answer alone; [`next_event`](Self::next_event) also gives reasoning and
 /// tool calls. Dropping it stops the reply, and the history keeps what was received. If the reply
 /// fails before any of it is received, the history goes back to what it was.
+///
+/// ```
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut chat = Chat::new(&model)?;
+/// let mut reply = chat.send("Why is the sky blue?")?;
+/// while let Some(event) = reply.next_event() {
+///     match event? {
+///         Event::Reasoning(text) => eprint!("{text}"),
+///         Event::Text(text) => print!("{text}"),
+///         _ => {}
+///     }
+/// }
+/// assert_eq!(reply.finish(), Some(&Finish::End));
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "nothing is generated until it is iterated"]
 pub struct Reply<'a, B: Backend> {

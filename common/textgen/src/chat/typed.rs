@@ -13,15 +13,18 @@ impl<B: Backend> Chat<B> {
     /// The model does not see `T`'s schema, so say in the message what the fields mean.
     ///
     /// ```
-    /// # fn example(model: impl textgen::LanguageModel) -> textgen::Result<()> {
+    /// # use textgen::*;
+    /// # let _files = tiny_models::enter_samples();
+    /// # let model = llama::Model::load("model.gguf")?;
     /// #[derive(serde::Deserialize, schemars::JsonSchema)]
     /// struct Person {
     ///     name: String,
     ///     age: u8,
     /// }
     ///
-    /// let person: Person = textgen::Chat::new(&model)?.ask("Ada is 36. Describe her.")?;
-    /// # Ok(()) }
+    /// let person: Person = Chat::new(&model)?.ask("Ada is 36. Describe her.")?;
+    /// # assert_eq!(person.name, tiny_models::ANSWER);
+    /// # Ok::<(), llama::Error>(())
     /// ```
     ///
     /// # Errors
@@ -57,6 +60,30 @@ impl<B: Backend> Chat<B> {
     ///
     /// A reply's calls are in its [`Completion`](crate::Completion). Run them, [`push`](Self::push)
     /// a [`Message::tool`](crate::Message::tool) for each, and [`respond`](Self::respond).
+    ///
+    /// ```
+    /// # use textgen::*;
+    /// # let _files = tiny_models::enter_samples();
+    /// # let model = llama::Model::load("model.gguf")?;
+    /// # let mut context = llama::Context::new(&model, Default::default())?;
+    /// # let mut chat = Chat::with_template(context, ChatTemplate::chatml())?;
+    /// #[derive(serde::Deserialize, schemars::JsonSchema)]
+    /// struct Weather {
+    ///     /// The name of a city.
+    ///     city: String,
+    /// }
+    ///
+    /// chat.set_tools([Tool::new::<Weather>("weather", "The weather now.")])?;
+    /// let options = GenerateOptions::default().tool_choice(ToolChoice::Named("weather".into()));
+    /// let reply = chat.send_with("Is it raining in Oslo?", &options)?.complete()?;
+    /// for call in reply.tool_calls {
+    ///     let Weather { city } = call.parse()?;
+    ///     chat.push(Message::tool(&call, format!("It is dry in {city}.")));
+    /// }
+    /// let answer = chat.respond()?.text()?;
+    /// # assert_eq!(chat.history().len(), 4);
+    /// # Ok::<(), llama::Error>(())
+    /// ```
     ///
     /// # Errors
     /// [`Error::Unsupported`] when the template has no known format for calls;

@@ -32,13 +32,20 @@ use crate::{ChatFormat, ChatTemplate, Message, Tool};
 /// when the last handle and the last [`Response`] are dropped.
 ///
 /// ```
-/// # fn example(model: impl textgen::BatchModel) -> textgen::Result<()> {
-/// use textgen::{Engine, EngineOptions, GenerateOptions};
-///
-/// let options = GenerateOptions::default().greedy().max_tokens(64).stop("\n");
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
 /// let engine = Engine::new(&model, EngineOptions::default().threads(2))?; // Clone + Send + Sync
-/// let text: String = engine.submit("Once upon a time", &options)?.text()?; // or iterate, or await
-/// # Ok(()) }
+/// let options = GenerateOptions::default().greedy().max_tokens(64).stop("\n");
+/// let first = engine.submit("Once upon a time", &options)?;
+/// let second = engine.submit("In the beginning", &options)?; // runs beside the first
+///
+/// let text: String = first.text()?; // or await it
+/// for piece in second {
+///     print!("{}", piece?);
+/// }
+/// # assert_eq!(text, tiny_models::ANSWER);
+/// # Ok::<(), llama::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Engine(Arc<Shared>);

@@ -27,10 +27,14 @@ const MAX_SOURCE: usize = 1 << 20;
 /// What a model may write. It is tied to no model, and is cheap to clone.
 ///
 /// ```
-/// use textgen::{GenerateOptions, Grammar};
-///
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut chat = Chat::new(&model)?;
 /// let options = GenerateOptions::default().grammar(Grammar::gbnf(r#"root ::= "yes" | "no""#)?);
-/// # Ok::<(), textgen::Error>(())
+/// let answer = chat.send_with("Is the sky blue?", &options)?.text()?;
+/// assert!(answer == "yes" || answer == "no");
+/// # Ok::<(), llama::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Grammar(Arc<Rules>);

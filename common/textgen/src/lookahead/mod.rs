@@ -20,9 +20,16 @@ const MOST_DOUBT: usize = 23;
 /// kept only if it is that token. So guesses change the speed, and not the distribution.
 ///
 /// ```
-/// # fn example(mut session: textgen::Session<impl textgen::Backend>) -> textgen::Result<()> {
-/// session.set_lookahead(textgen::Lookahead::lookup())?;
-/// # Ok(()) }
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// # let mut session = Session::new(context)?;
+/// session.set_lookahead(Lookahead::lookup())?;
+/// session.append("Copy this line. Copy")?;
+/// let usage = session.generate(&GenerateOptions::default().max_tokens(16))?.complete()?.usage;
+/// println!("{} of {} guesses were right", usage.kept_guesses, usage.guessed_tokens);
+/// # Ok::<(), llama::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use]

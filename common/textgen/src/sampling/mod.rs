@@ -52,12 +52,12 @@ impl SamplerState {
 /// The samplers that a [`GenerateOptions`] asks for, to run on logits in a loop of your own.
 ///
 /// ```
-/// use textgen::{GenerateOptions, SamplerChain, Token};
-///
+/// # use textgen::*;
 /// let mut chain = SamplerChain::new(&GenerateOptions::default().top_k(1))?;
 /// assert_eq!(chain.sample(&[0.5, 2.0, -1.0], &[])?, Token(1));
 /// # Ok::<(), textgen::Error>(())
 /// ```
+#[doc(alias = "llama_sampler_chain_init")]
 pub struct SamplerChain {
     settings: Settings,
     custom: Vec<Box<dyn Sampler>>,
@@ -111,6 +111,7 @@ impl SamplerChain {
     /// # Errors
     /// [`Error::Sampling`] when a logit is NaN or infinitely large, or every token is ruled out;
     /// [`Error::InvalidToken`] for a bias on a token that has no logit.
+    #[doc(alias = "llama_sampler_sample")]
     pub fn sample(&mut self, logits: &[f32], history: &[Token]) -> Result<Token> {
         let token = self.choose(logits, history, None)?;
         self.accept(token);

@@ -22,13 +22,14 @@ use crate::{Backend, Error, GenerateOptions, Generator, Prompt, Result, Token};
 /// A text that you and a model take turns to extend.
 ///
 /// ```
-/// # fn example(context: impl textgen::Backend) -> textgen::Result<()> {
-/// use textgen::{GenerateOptions, Session};
-///
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
 /// let mut session = Session::new(context)?;
 /// session.append("Once upon a time")?;
 /// let text = session.generate(&GenerateOptions::default().max_tokens(64))?.text()?;
-/// # Ok(()) }
+/// # Ok::<(), llama::Error>(())
 /// ```
 pub struct Session<B> {
     pub(crate) window: Window<B>,

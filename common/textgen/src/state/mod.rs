@@ -1,4 +1,4 @@
-//! Saved state: one container for every engine, described in `docs/saved-state.md`.
+//! Saved state: one container for every engine. `docs/saved-state.md` describes its bytes.
 
 mod format;
 
@@ -11,6 +11,21 @@ use std::path::Path;
 use crate::{Error, Result, Token};
 
 /// A copy of what a context has evaluated, to restore later or elsewhere.
+///
+/// ```
+/// # use textgen::*;
+/// # let _files = tiny_models::enter_samples();
+/// # let model = llama::Model::load("model.gguf")?;
+/// # let mut context = llama::Context::new(&model, Default::default())?;
+/// # let mut session = Session::new(context)?;
+/// session.append("A long prompt")?;
+/// session.save()?.save("prompt.state")?;
+///
+/// // Later, or in another process:
+/// session.restore(&State::load("prompt.state")?)?;
+/// assert_eq!(session.text(), "A long prompt");
+/// # Ok::<(), llama::Error>(())
+/// ```
 #[derive(Clone, PartialEq)]
 pub struct State {
     contents: Contents,
@@ -98,6 +113,7 @@ impl State {
     }
 
     /// The number of bytes that [`write_to`](Self::write_to) writes.
+    #[doc(alias = "llama_state_get_size", alias = "llama_state_seq_get_size")]
     pub fn size(&self) -> u64 {
         format::size(&self.contents)
     }

@@ -27,8 +27,7 @@ const FUEL_PER_PAIR: u64 = 50;
 /// A model's way of writing a conversation as text, in Jinja, rendered as transformers renders it.
 ///
 /// ```
-/// use textgen::{ChatTemplate, Message};
-///
+/// # use textgen::*;
 /// let jinja = "{{ bos_token }}{% for m in messages %}[{{ m.role }}] {{ m.content }}{% endfor %}";
 /// let prompt = ChatTemplate::new(jinja, "<s>", "</s>")?.render(&[Message::user("Hi")], &[])?;
 /// assert_eq!(prompt.to_string(), "<s>[user] Hi");
@@ -142,6 +141,7 @@ impl ChatTemplate {
     ///
     /// # Errors
     /// [`Error::Template`] when the template fails, or refuses the conversation.
+    #[doc(alias = "llama_chat_apply_template")]
     pub fn render(&self, messages: &[Message], tools: &[Tool]) -> Result<Prompt> {
         let compiled = self.compiled(!tools.is_empty());
         let pairs = (messages.len() as u64).pow(2);

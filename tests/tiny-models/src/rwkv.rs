@@ -1,8 +1,8 @@
-//! Reads and writes model files, and makes ones with random weights.
+//! Reads and writes rwkv.cpp's model files, and makes ones with random weights.
 
 use std::path::Path;
 
-use rwkv_sys::ggml;
+use ggml_sys as ggml;
 
 pub const FP32: u32 = 0;
 pub const FP16: u32 = 1;
