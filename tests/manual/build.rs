@@ -14,7 +14,7 @@ fn example(
     (model, small_model, cross_encoder): (Model, Model, Model),
     (mut context, mut session, mut chat, batch): (Context, Session, Chat, Batch),
     [system, first, second]: [Vec<Token>; 3],
-    (documents, look_up): (Vec<String>, fn(&str) -> String),
+    (text, documents, look_up): (String, Vec<String>, fn(&str) -> String),
 ) -> Result<(), Box<dyn std::error::Error>> { {";
 const CLOSING: &str = "} Ok(()) }\n```";
 

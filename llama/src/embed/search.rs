@@ -14,8 +14,9 @@ const PASSAGE_TOKENS: usize = 128;
 
 /// Finds the passages of your documents that are closest in meaning to a query.
 ///
-/// ```no_run
-/// let model = llama::Model::load("all-MiniLM-L6-v2.gguf")?;
+/// ```
+/// # let _files = tiny_models::enter_samples();
+/// let model = llama::Model::load("embedder.gguf")?; // such as all-MiniLM-L6-v2
 /// let mut index = llama::SearchIndex::new(llama::Embedder::new(&model)?);
 /// index.insert("office", "The office is in Harbour Street. It opens at nine.")?;
 /// for found in index.search("When can I come in?", 3)? {

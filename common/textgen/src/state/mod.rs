@@ -66,6 +66,7 @@ impl Contents {
     ///
     /// # Errors
     /// [`Error::StateMismatch`], which names what differs.
+    #[doc(hidden)]
     pub fn check_origin(&self, engine: &str, fingerprint: &BTreeMap<String, String>) -> Result<()> {
         if self.engine != engine {
             return Err(Error::StateMismatch(format!("it was saved by {}", self.engine)));
