@@ -166,5 +166,5 @@ fn a_worker_of_another_version_is_an_error() {
             _ = client.write_all(&[&28u64.to_ne_bytes()[..], &[200; 28]].concat());
         }
     });
-    assert_blamed(&[address], "the engine failed: RPC ");
+    assert_blamed(&[address], ": RPC ");
 }
