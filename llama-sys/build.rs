@@ -11,7 +11,15 @@ const MODELS_PER_UNIT: usize = 40;
 /// Upstream's own units, which any version compiles in.
 const UPSTREAM_MODELS_PER_UNIT: usize = 16;
 
-const GLUE: [&str; 3] = ["llama-context-lazy.cpp", "llama-extra.cpp", "llama-try.cpp"];
+const GLUE: [&str; 5] = [
+    "llama-context-lazy.cpp",
+    "llama-extra.cpp",
+    "llama-kv-cache-huge.cpp",
+    "llama-model-loader-parallel.cpp",
+    "llama-try.cpp",
+];
+/// Upstream's files that the glue includes.
+const WRAPPED: [&str; 3] = ["llama-context.cpp", "llama-kv-cache.cpp", "llama-model-loader.cpp"];
 
 fn main() {
     if vendor::docs_only() {
@@ -33,7 +41,7 @@ fn main() {
     let source = root.join("src");
     let mut files = vendor::files_in(&source);
     files.retain(|file| file.extension().is_some_and(|extension| extension == "cpp"));
-    files.retain(|file| !file.ends_with("llama-context.cpp"));
+    files.retain(|file| !WRAPPED.iter().any(|name| file.ends_with(name)));
     let (core, models): (Vec<_>, Vec<_>) =
         files.into_iter().partition(|file| file.parent() == Some(&source));
 

@@ -17,6 +17,10 @@
 #include <stdexcept>
 #include <vector>
 
+#if defined(__linux__)
+#    include <sys/mman.h>
+#endif
+
 const ggml_tensor * lmrs_extra_tensor(const llama_model * model, const char * name) {
     return model->get_tensor(name);
 }
@@ -139,6 +143,15 @@ void lmrs_extra_set_eval_callback(llama_context * context, ggml_backend_sched_ev
     parameters.cb_eval = callback;
     parameters.cb_eval_user_data = data;
     ggml_backend_sched_set_eval_callback(context->get_sched(), callback, data);
+}
+
+void lmrs_extra_prefer_huge_pages(void * data, size_t size) {
+#if defined(MADV_HUGEPAGE)
+    const size_t page = 2 << 20, skipped = -reinterpret_cast<uintptr_t>(data) % page;
+    if (size >= skipped + page) {
+        madvise(static_cast<char *>(data) + skipped, (size - skipped) / page * page, MADV_HUGEPAGE);
+    }
+#endif
 }
 
 void lmrs_extra_choose_types(lmrs_extra_model_shape shape, llama_ftype mix, ggml_tensor * tensors, size_t count) {

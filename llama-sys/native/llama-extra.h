@@ -41,6 +41,9 @@ void lmrs_extra_apply_shift(struct llama_context * context);
 // Replaces `cb_eval`, so that a context pays for a callback only while it needs one.
 void lmrs_extra_set_eval_callback(struct llama_context * context, ggml_backend_sched_eval_callback callback, void * data);
 
+// Asks the system to back this memory with huge pages, which are several times quicker to fill.
+void lmrs_extra_prefer_huge_pages(void * data, size_t size);
+
 struct lmrs_extra_model_shape {
     const char * architecture;
     uint32_t     layers;

@@ -608,6 +608,15 @@ pub struct extra_model_shape {
     pub heads: u32,
     pub kv_heads: u32,
 }
+impl Default for extra_model_shape {
+    fn default() -> Self {
+        let mut s = ::core::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::core::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 unsafe extern "C" {
     #[link_name = "lmrs_llama_ftype_name"]
     pub fn llama_ftype_name(ftype: llama_ftype) -> *const ::core::ffi::c_char;
@@ -1498,6 +1507,15 @@ unsafe extern "C" {
         callback: ggml_backend_sched_eval_callback,
         data: *mut ::core::ffi::c_void,
     );
+    #[link_name = "lmrs_extra_prefer_huge_pages"]
+    pub fn extra_prefer_huge_pages(data: *mut ::core::ffi::c_void, size: usize);
+    #[link_name = "lmrs_extra_choose_types"]
+    pub fn extra_choose_types(
+        shape: extra_model_shape,
+        mix: llama_ftype,
+        tensors: *mut ggml_tensor,
+        count: usize,
+    );
     #[link_name = "lmrs_try_llama_model_load_from_splits"]
     pub fn try_llama_model_load_from_splits(
         result: *mut *mut llama_model,
@@ -1689,5 +1707,10 @@ unsafe extern "C" {
         divisor: ::core::ffi::c_int,
     ) -> bool;
     #[link_name = "lmrs_try_extra_choose_types"]
-    pub fn try_extra_choose_types(shape: extra_model_shape, mix: llama_ftype, tensors: *mut ggml_tensor, count: usize) -> bool;
+    pub fn try_extra_choose_types(
+        shape: extra_model_shape,
+        mix: llama_ftype,
+        tensors: *mut ggml_tensor,
+        count: usize,
+    ) -> bool;
 }

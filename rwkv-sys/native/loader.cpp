@@ -126,12 +126,9 @@ void Loader::finish() {
         ggml_backend_buffer_set_usage(buffer.get(), GGML_BACKEND_BUFFER_USAGE_WEIGHTS);
         weights.buffers.push_back(std::move(buffer));
     }
-    // A packed tensor passes through a whole copy. The largest go first, while little is resident.
-    const auto copy_size = [](const Pending & item) {
-        return ggml_backend_buffer_is_host(item.tensor->buffer) ? 0 : item.record.size;
-    };
+    // Some tensors pass through a whole copy. The largest go first, while little is resident.
     std::stable_sort(pending.begin(), pending.end(),
-                     [&](const Pending & a, const Pending & b) { return copy_size(a) > copy_size(b); });
+                     [](const Pending & a, const Pending & b) { return a.record.size > b.record.size; });
     for (const Pending & item : pending) {
         fill(item);
     }
@@ -140,9 +137,11 @@ void Loader::finish() {
 void Loader::fill(const Pending & item) {
     const auto & [record, tensor, is_vector, convert] = item;
     const size_t size        = ggml_nbytes(tensor);
-    const auto   read_padded = [&](char * bytes) {
-        file.read(item.record.offset, item.record.size, bytes);
-        std::fill(bytes + item.record.size, bytes + size, 0);
+    const auto   read_padded = [&](size_t at, size_t length, char * bytes) {
+        const size_t start  = std::min<size_t>(at, item.record.size);
+        const size_t stored = std::min<size_t>(length, item.record.size - start);
+        file.read(item.record.offset + start, stored, bytes);
+        std::fill(bytes + stored, bytes + length, 0);
     };
     if (is_vector) {
         const auto         stored = file.read_floats(record, 0, record.size / ggml_type_size(record.type));
@@ -153,11 +152,16 @@ void Loader::fill(const Pending & item) {
         }
         ggml_backend_tensor_set(tensor, values.data(), 0, size);
     } else if (ggml_backend_buffer_is_host(tensor->buffer)) {
-        read_padded(static_cast<char *>(tensor->data));
+        read_padded(0, size, static_cast<char *>(tensor->data));
     } else {
-        const std::unique_ptr<char[]> bytes(new char[size]);
-        read_padded(bytes.get());
-        ggml_backend_tensor_set(tensor, bytes.get(), 0, size);
+        // The kernels pack any range, so theirs pass through a copy that stays in the cache.
+        const bool   in_pieces = ggml_backend_buffer_name(tensor->buffer) == std::string("CPU_KERNELS");
+        const size_t step      = in_pieces ? std::min(size, 64 * tensor->nb[1]) : size;
+        const std::unique_ptr<char[]> bytes(new char[step]);
+        for (size_t at = 0; at < size; at += step) {
+            read_padded(at, std::min(step, size - at), bytes.get());
+            ggml_backend_tensor_set(tensor, bytes.get(), at, std::min(step, size - at));
+        }
     }
 }
 

@@ -161,7 +161,10 @@ impl Context {
         }
         if let Err(error) = self.load(&incoming, only, &contents.engine_bytes) {
             // Only a forged or miswritten state gets here, since its checksum was right.
-            self.vacate(only)?;
+            match only {
+                Some(only) => self.kv_cache().clear_sequence(only)?,
+                None => self.kv_cache().clear()?,
+            }
             return Err(Error::InvalidState(error.to_string()));
         }
         Ok(Restored::Loaded)
@@ -231,10 +234,10 @@ impl Context {
     }
 
     fn vacate(&mut self, only: Option<SeqId>) -> Result<()> {
-        match only {
-            Some(only) => self.kv_cache().clear_sequence(only),
-            None => self.kv_cache().clear(),
-        }
+        // Not `clear`, which zeroes the whole cache, as the engine does again when it loads.
+        let all = (0..self.sequences() as u32).map(SeqId);
+        all.filter(|&sequence| only.is_none_or(|only| only == sequence))
+            .try_for_each(|sequence| self.kv_cache().clear_sequence(sequence))
     }
 
     fn load(&mut self, incoming: &[Incoming<'_>], only: Option<SeqId>, bytes: &[u8]) -> Result<()> {

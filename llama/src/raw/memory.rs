@@ -120,8 +120,10 @@ impl Context {
                 None => sys::try_llama_state_get_size(out, context),
             }
         })?;
-        let mut bytes = crate::reserve(size)?;
+        let mut bytes = crate::reserve::<u8>(size)?;
         let start = bytes.as_mut_ptr();
+        // SAFETY: `bytes` has room for `size`, and the advice changes no data.
+        unsafe { sys::extra_prefer_huge_pages(start.cast(), size) };
         // SAFETY: `bytes` has room for `size`.
         let written = catch(|out| unsafe {
             match id {

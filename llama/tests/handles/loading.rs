@@ -10,6 +10,22 @@ use tiny_models::{Kind, Tiny, Tokenizer};
 
 use crate::support::*;
 
+/// Checked tensors go through the engine's own loader, and the others through ours, in pieces.
+#[test]
+fn large_tensors_load_the_same_in_pieces() {
+    let folder = tempfile::tempdir().unwrap();
+    let (plain, packed) = (folder.path().join("plain"), folder.path().join("packed"));
+    Tiny { width: 256, hidden: 2080, layers: 1, ..Tiny::new(Kind::Rope) }.build().write(&plain);
+    llama::quantize(&plain, &packed, llama::Quantization::Q8_0).unwrap();
+    for path in [plain, packed] {
+        let [ours, engines] = [false, true].map(|check| {
+            let model = Model::load_with(&path, ModelOptions::default().check_tensors(check));
+            fresh(&model.unwrap(), &tokens(1, 5))
+        });
+        assert_eq!(ours, engines);
+    }
+}
+
 #[test]
 fn a_model_describes_itself() {
     let file = Tiny::new(Kind::SlidingWindow).build();
