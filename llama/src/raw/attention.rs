@@ -3,11 +3,12 @@
 //! Flash attention never stores its weights. Turning it off would change the cache's layout, so
 //! the few rows that are wanted are computed again from its queries and keys.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use llama_sys::{self as sys, ggml};
-use ndarray::Array2;
+use ndarray::{Array2, aview1};
 
 use super::tensor::Tensor;
 use super::{Context, Outcome, Signal};
@@ -54,6 +55,7 @@ impl Context {
             let width = positions(token) as usize + 1;
             let mut map = crate::reserve(heads.len() * width)?;
             map.resize(heads.len() * width, 0.0);
+            let (mut held, mut held_layer) = (Vec::new(), None);
             for ((&(layer, _), rows), out) in
                 heads.iter().zip(&capture.weights).zip(map.chunks_mut(width))
             {
@@ -61,20 +63,15 @@ impl Context {
                 let Some(weights) = rows.as_ref().map(|rows| &rows[row]) else {
                     return Ok((outcome, Vec::new()));
                 };
-                let mut held = vec![0; weights.len()];
+                held.resize(weights.len(), 0);
+                let (start, room) = (held.as_mut_ptr(), held.len());
                 // SAFETY: the layer and sequence exist, and `held` has the room that is stated.
-                if !unsafe {
-                    sys::extra_cell_positions(
-                        context,
-                        layer as i32,
-                        id,
-                        held.as_mut_ptr(),
-                        held.len(),
-                    )
-                } {
+                let fetch =
+                    || unsafe { sys::extra_cell_positions(context, layer as i32, id, start, room) };
+                if held_layer.replace(layer) != Some(layer) && !fetch() {
                     return Ok((outcome, Vec::new()));
                 }
-                for (position, weight) in held.into_iter().zip(weights) {
+                for (&position, weight) in held.iter().zip(weights) {
                     if let Some(column) =
                         usize::try_from(position).ok().and_then(|p| out.get_mut(p))
                     {
@@ -128,34 +125,44 @@ impl Capture<'_> {
         if by_token.is_none_or(|tensor| tensor.shape()[1] != self.batch_length) {
             return;
         }
+        let mut keys = BTreeMap::new();
         for (&(wanted, head), weights) in self.heads.iter().zip(&mut self.weights) {
             if wanted == layer && is_softmax {
                 *weights = self.tokens.iter().map(|&token| node.row(token, head)).collect();
             } else if wanted == layer {
-                *weights = flash_weights(node, head, &self.tokens);
+                *weights = flash_weights(node, head, &self.tokens, &mut keys);
             }
         }
     }
 }
 
-/// The weights that `ggml_flash_attn_ext` applies, for one head and each of `tokens`.
-fn flash_weights(node: Tensor<'_>, head: usize, tokens: &[usize]) -> Option<Vec<Vec<f32>>> {
+/// The weights that `ggml_flash_attn_ext` applies, for one head and each of `tokens`. Heads share
+/// keys, so `known_keys` keeps them by key head.
+fn flash_weights(
+    node: Tensor<'_>,
+    head: usize,
+    tokens: &[usize],
+    known_keys: &mut BTreeMap<usize, Option<Vec<f32>>>,
+) -> Option<Vec<Vec<f32>>> {
     let (queries, keys, mask) = (node.source(0)?, node.source(1)?, node.source(3)?);
     let [scale, max_bias, cap] = [0, 1, 2].map(|index| node.float_parameter(index));
-    let (heads, [_, cells, key_heads, _]) = (queries.shape()[2], keys.shape());
+    let (heads, [width, cells, key_heads, _]) = (queries.shape()[2], keys.shape());
     let slope = alibi_slope(max_bias, head, heads);
     let sink = match node.source(4) {
         Some(sinks) => *sinks.row(0, 0)?.get(head)?,
         None => f32::NEG_INFINITY,
     };
-    let keys: Vec<_> =
-        (0..cells).map(|cell| keys.row(cell, head / (heads / key_heads))).collect::<Option<_>>()?;
+    let key_head = head / (heads / key_heads);
+    let keys =
+        known_keys.entry(key_head).or_insert_with(|| keys.rows(0..cells, key_head)).as_ref()?;
 
     let weights_of = |&token: &usize| {
         let query = queries.row(token, head)?;
         let mut scores = mask.row(token, head % mask.shape()[2])?;
-        for (score, key) in scores.iter_mut().zip(&keys).filter(|(bias, _)| bias.is_finite()) {
-            let product = scale * query.iter().zip(key).map(|(q, k)| q * k).sum::<f32>();
+        for (score, key) in
+            scores.iter_mut().zip(keys.chunks_exact(width)).filter(|(bias, _)| bias.is_finite())
+        {
+            let product = scale * aview1(&query).dot(&aview1(key));
             *score =
                 slope * *score + if cap == 0.0 { product } else { cap * (product / cap).tanh() };
         }

@@ -1,6 +1,7 @@
 //! Reads a tensor's rows as floats, wherever it lives and whatever its type.
 
 use std::ffi::CStr;
+use std::ops::Range;
 
 use llama_sys::ggml::{self, ggml_tensor};
 
@@ -41,24 +42,36 @@ impl<'a> Tensor<'a> {
 
     /// The row at `[.., row, plane, 0]`, or `None` if there is none or its type cannot be read.
     pub fn row(self, row: usize, plane: usize) -> Option<Vec<f32>> {
+        self.rows(row..row.checked_add(1)?, plane)
+    }
+
+    /// As [`row`](Self::row), for several, which are fetched together.
+    pub fn rows(self, chosen: Range<usize>, plane: usize) -> Option<Vec<f32>> {
         let [width, rows, planes, _] = self.shape();
+        let [item, stride, plane_stride, _] = self.0.nb;
         // SAFETY: the type is a valid one, and its traits are static.
         let traits = unsafe { &*ggml::ggml_get_type_traits(self.0.type_) };
-        if row >= rows || plane >= planes || self.0.nb[0] != traits.type_size {
+        if chosen.is_empty() || chosen.end > rows || plane >= planes || item != traits.type_size {
             return None;
         }
-        let size = width / traits.blck_size as usize * traits.type_size;
+        let size = (chosen.len() - 1) * stride + width / traits.blck_size as usize * item;
         // Floats, so that it is aligned for any block type.
         let mut stored = vec![0f32; size.div_ceil(4)];
-        let offset = row * self.0.nb[1] + plane * self.0.nb[2];
-        // SAFETY: the row is contiguous and inside the tensor, and `stored` has room for it.
+        let offset = chosen.start * stride + plane * plane_stride;
+        // SAFETY: these bytes are inside the tensor, and `stored` has room for them.
         unsafe { ggml::ggml_backend_tensor_get(self.0, stored.as_mut_ptr().cast(), offset, size) };
-        if self.0.type_ == ggml::GGML_TYPE_F32 {
-            return Some(stored);
+        let mut floats = vec![0f32; chosen.len() * width];
+        for (index, row) in floats.chunks_exact_mut(width.max(1)).enumerate() {
+            if self.0.type_ == ggml::GGML_TYPE_F32 {
+                row.copy_from_slice(&stored[index * stride / 4..][..width]);
+                continue;
+            }
+            // SAFETY: `stored` holds `width` values of this type here, and `row` has room for them.
+            unsafe {
+                let values = stored.as_ptr().byte_add(index * stride);
+                traits.to_float?(values.cast(), row.as_mut_ptr(), width as i64);
+            }
         }
-        let mut floats = vec![0f32; width];
-        // SAFETY: `stored` holds `width` values of this type, and `floats` has room for as many.
-        unsafe { traits.to_float?(stored.as_ptr().cast(), floats.as_mut_ptr(), width as i64) };
         Some(floats)
     }
 }
