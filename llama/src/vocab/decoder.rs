@@ -1,4 +1,4 @@
-use textgen::{Utf8Decoder, Vocabulary};
+use textgen::Utf8Decoder;
 
 use super::Vocab;
 use crate::{Result, Token};
@@ -43,11 +43,8 @@ impl Decoder {
     /// # Errors
     /// As [`Vocab::bytes`].
     pub fn push(&mut self, token: Token) -> Result<&str> {
-        let mut bytes = self.vocab.bytes(token)?;
-        if self.opens && self.vocab.adds_space_prefix() {
-            bytes = bytes.strip_prefix(b" ").unwrap_or(bytes);
-        }
-        self.opens = self.vocab.table_with(token)?.attributes(token).is_special();
+        self.vocab.check(token)?;
+        let bytes = self.vocab.tokenizer()?.next_piece(token, &mut self.opens);
         self.text.clear();
         self.utf8.push(bytes, &mut self.text);
         Ok(&self.text)

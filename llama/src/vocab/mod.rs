@@ -228,11 +228,13 @@ impl Vocab {
     /// As [`bytes`](Self::bytes).
     #[doc(alias = "llama_detokenize")]
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
-        let (mut decoder, mut text) = (self.decoder(), String::new());
+        let (mut bytes, mut opens) = (Vec::with_capacity(4 * tokens.len()), true);
         for &token in tokens {
-            text.push_str(decoder.push(token)?);
+            self.check(token)?;
+            bytes.extend_from_slice(self.tokenizer()?.next_piece(token, &mut opens));
         }
-        Ok(text + &decoder.finish())
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|broken| String::from_utf8_lossy(broken.as_bytes()).into_owned()))
     }
 
     /// Starts decoding a stream of tokens.

@@ -76,6 +76,16 @@ impl Tokenizer {
         Ok(Self { raw, family, adds_space, table, splitter, cutter, encoder })
     }
 
+    /// A token's bytes within a text. `opens` says whether a leading space is the tokenizer's own.
+    #[inline]
+    pub fn next_piece(&self, token: Token, opens: &mut bool) -> &[u8] {
+        let piece = self.table.piece(token);
+        if self.adds_space && std::mem::replace(opens, self.table.attributes(token).is_special()) {
+            return piece.strip_prefix(b" ").unwrap_or(piece);
+        }
+        piece
+    }
+
     pub fn tokenize(
         &self,
         text: &str,
