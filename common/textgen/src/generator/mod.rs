@@ -188,14 +188,7 @@ impl Generator {
         if self.finish.is_some() {
             return Ok(());
         }
-        #[cfg(feature = "grammar")]
-        let allowed = match self.constraint.as_mut().map(Constraint::allowed).transpose()? {
-            Some(None) => return self.end(Finish::End),
-            allowed => allowed.flatten(),
-        };
-        #[cfg(not(feature = "grammar"))]
-        let allowed = None;
-        let token = self.sampler.choose(logits, &self.sequence, allowed)?;
+        let Some(token) = self.choose(logits)? else { return self.end(Finish::End) };
         let length = self.sequence.len();
         self.accept(token)?;
         if let Some(alternatives) = self.alternatives.filter(|_| self.sequence.len() > length) {
@@ -254,6 +247,15 @@ impl Generator {
 
     pub(crate) fn sampler_state(&mut self) -> &mut SamplerState {
         &mut self.sampler.state
+    }
+
+    /// `None` when a grammar is complete.
+    fn choose(&mut self, logits: &[f32]) -> Result<Option<Token>> {
+        #[cfg(feature = "grammar")]
+        if let Some(constraint) = &mut self.constraint {
+            return self.sampler.choose_under(constraint, logits, &self.sequence);
+        }
+        self.sampler.choose(logits, &self.sequence).map(Some)
     }
 
     /// Does what needs no logits.

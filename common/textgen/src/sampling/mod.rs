@@ -113,7 +113,7 @@ impl SamplerChain {
     /// [`Error::InvalidToken`] for a bias on a token that has no logit.
     #[doc(alias = "llama_sampler_sample")]
     pub fn sample(&mut self, logits: &[f32], history: &[Token]) -> Result<Token> {
-        let token = self.choose(logits, history, None)?;
+        let token = self.choose(logits, history)?;
         self.accept(token);
         Ok(token)
     }
@@ -124,26 +124,44 @@ impl SamplerChain {
     /// # Errors
     /// As `sample`.
     pub fn distribution(&mut self, logits: &[f32], history: &[Token]) -> Result<Vec<(Token, f32)>> {
-        self.narrow(logits, history, None)?;
+        let changed = self.adjust(logits, history, false)?;
+        self.narrow((!changed).then_some(logits), false)?;
         self.candidates.sort();
         Ok(self.candidates.as_slice().iter().map(|c| (c.token, c.probability)).collect())
     }
 
-    /// Chooses among the tokens whose bit is set in `allowed`.
-    pub(crate) fn choose(
+    pub(crate) fn choose(&mut self, logits: &[f32], history: &[Token]) -> Result<Token> {
+        let changed = self.adjust(logits, history, false)?;
+        self.narrow((!changed).then_some(logits), false)?;
+        Ok(self.draw())
+    }
+
+    /// Chooses among the tokens that `constraint` allows, or none if the output is complete.
+    #[cfg(feature = "grammar")]
+    pub(crate) fn choose_under(
         &mut self,
+        constraint: &mut crate::grammar::Constraint,
         logits: &[f32],
         history: &[Token],
-        allowed: Option<&[u32]>,
-    ) -> Result<Token> {
-        self.narrow(logits, history, allowed)?;
+    ) -> Result<Option<Token>> {
+        self.adjust(logits, history, true)?;
+        let kept = self.kept();
+        if !constraint.restrict(&mut self.adjusted, kept)? {
+            return Ok(None);
+        }
+        // The order must not depend on which of the others the grammar ruled out.
+        self.narrow(None, kept != usize::MAX)?;
+        Ok(Some(self.draw()))
+    }
+
+    fn draw(&mut self) -> Token {
         let chosen = self.candidates.at(self.state.uniform());
         if let Some(Mirostat::V1 { tau, eta } | Mirostat::V2 { tau, eta }) = self.settings.mirostat
         {
             let mu = self.mu(tau) - eta * (-chosen.probability.log2() - tau);
             self.state.mu = Some(mu).filter(|mu| mu.is_finite());
         }
-        Ok(chosen.token)
+        chosen.token
     }
 
     pub(crate) fn accept(&mut self, token: Token) {
@@ -154,28 +172,33 @@ impl SamplerChain {
         self.state.mu.unwrap_or(2.0 * tau)
     }
 
-    /// Leaves the final distribution in `candidates`.
-    fn narrow(&mut self, logits: &[f32], history: &[Token], allowed: Option<&[u32]>) -> Result<()> {
-        let changed = self.adjust(logits, history, allowed)?;
-        let logits = if changed { &self.adjusted } else { logits };
+    /// How many of the likeliest tokens the first filter keeps.
+    fn kept(&self) -> usize {
+        match (self.settings.mirostat.unwrap_or(Mirostat::Off), self.settings.top_k.unwrap_or(40)) {
+            _ if self.settings.temperature == Some(0.0) => 1,
+            (Mirostat::Off, k @ 1..) => k,
+            _ => usize::MAX,
+        }
+    }
+
+    /// Leaves the final distribution in `candidates`. Without `logits` it takes the adjusted ones.
+    fn narrow(&mut self, logits: Option<&[f32]>, in_order: bool) -> Result<()> {
+        let (kept, logits) = (self.kept(), logits.unwrap_or(&self.adjusted));
+        self.candidates.fill(logits, kept)?;
+        if in_order {
+            self.candidates.sort();
+        }
         let temperature = self.settings.temperature.unwrap_or(0.8);
         if temperature == 0.0 {
-            self.candidates.fill(logits, 1)?;
             self.candidates.normalise(1.0);
             return Ok(());
         }
         match self.settings.mirostat.unwrap_or(Mirostat::Off) {
-            Mirostat::Off => {
-                let k = self.settings.top_k.unwrap_or(40);
-                self.candidates.fill(logits, if k == 0 { usize::MAX } else { k })?;
-                self.filter();
-            }
+            Mirostat::Off => self.filter(),
             Mirostat::V1 { tau, .. } => {
-                self.candidates.fill(logits, usize::MAX)?;
                 self.candidates.zipf_cut(self.mu(tau), temperature, logits.len());
             }
             Mirostat::V2 { tau, .. } => {
-                self.candidates.fill(logits, usize::MAX)?;
                 self.candidates.normalise(temperature);
                 self.candidates.at_least((-self.mu(tau)).exp2());
             }
@@ -196,16 +219,11 @@ impl SamplerChain {
     }
 
     /// Writes changed logits to `adjusted`, or returns `false` if nothing would change them.
-    fn adjust(
-        &mut self,
-        logits: &[f32],
-        history: &[Token],
-        allowed: Option<&[u32]>,
-    ) -> Result<bool> {
+    fn adjust(&mut self, logits: &[f32], history: &[Token], constrained: bool) -> Result<bool> {
         let Self { settings, adjusted, custom, .. } = self;
         let penalised = settings.has_penalties();
         let plain = settings.biases.is_empty() && settings.dry.is_none() && custom.is_empty();
-        if plain && !penalised && allowed.is_none() {
+        if plain && !penalised && !constrained {
             return Ok(false);
         }
         logits.clone_into(adjusted);
@@ -222,18 +240,6 @@ impl SamplerChain {
             dry.apply(adjusted, history, self.vocabulary.as_deref());
         }
         custom.iter_mut().for_each(|sampler| sampler.adjust(adjusted, history));
-        if let Some(allowed) = allowed {
-            let words = allowed.iter().copied().chain(std::iter::repeat(0));
-            for (logits, word) in adjusted.chunks_mut(32).zip(words) {
-                match word {
-                    0 => logits.fill(f32::NEG_INFINITY),
-                    u32::MAX => {}
-                    _ => (logits.iter_mut().enumerate())
-                        .filter(|(bit, _)| word >> bit & 1 == 0)
-                        .for_each(|(_, logit)| *logit = f32::NEG_INFINITY),
-                }
-            }
-        }
         Ok(true)
     }
 }
