@@ -23,6 +23,27 @@ pub fn seconds<T, E>(
     Ok(start.elapsed().as_secs_f64())
 }
 
+/// As [`seconds`], in milliseconds.
+///
+/// # Errors
+/// What `work` returns.
+pub fn millis<T, E>(
+    work: impl FnOnce() -> std::result::Result<T, E>,
+) -> std::result::Result<f64, E> {
+    Ok(1e3 * seconds(work)?)
+}
+
+/// A figure of Linux's `/proc/self/status`, such as `VmHWM`, in megabytes.
+///
+/// # Errors
+/// On other systems.
+pub fn memory_of_process(name: &str) -> Result<f64> {
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let line = status.lines().find(|line| line.starts_with(name));
+    let kib = line.and_then(|line| line.split_whitespace().nth(1)).ok_or("no such figure")?;
+    Ok(kib.parse::<f64>()? * 1024.0 / 1e6)
+}
+
 /// The middle value.
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
@@ -116,15 +137,41 @@ pub fn compare(
     peer: Option<&Peer>,
     arguments: &[&dyn ToString],
 ) -> Result<()> {
+    print_rows(parts, rounds, ours, peer, arguments, false)
+}
+
+/// As [`compare`], for times. The ratio is still above 1 when ours is faster.
+///
+/// # Errors
+/// What either side returns.
+pub fn compare_times(
+    parts: &[&str],
+    rounds: usize,
+    ours: Side<'_>,
+    peer: Option<&Peer>,
+    arguments: &[&dyn ToString],
+) -> Result<()> {
+    print_rows(parts, rounds, ours, peer, arguments, true)
+}
+
+fn print_rows(
+    parts: &[&str],
+    rounds: usize,
+    ours: Side<'_>,
+    peer: Option<&Peer>,
+    arguments: &[&dyn ToString],
+    less_is_better: bool,
+) -> Result<()> {
     let figures = match peer {
         Some(peer) => Rounds::alternate(rounds, &mut [ours, &mut || peer.run(arguments)])?,
         None => Rounds::alternate(rounds, &mut [ours])?,
     };
     for (part, name) in parts.iter().enumerate() {
-        print!("{name:<48}{:>10.1}", figures.median(0, part));
+        print!("{name:<48}{:>10.2}", figures.median(0, part));
         if peer.is_some() {
             let (theirs, ratio) = (figures.median(1, part), figures.ratio(0, 1, part));
-            print!("   llama-cpp-2 {theirs:>9.1}   ratio {ratio:.2}");
+            let ratio = if less_is_better { ratio.recip() } else { ratio };
+            print!("   llama-cpp-2 {theirs:>9.2}   ratio {ratio:.2}");
         }
         println!();
     }

@@ -1,6 +1,7 @@
 //! Does a benchmark's work once on llama-cpp-2, with its default settings, and prints the rates.
 
 mod batch;
+mod handling;
 #[allow(dead_code)]
 #[path = "../../kernels/work.rs"]
 mod work;
@@ -26,7 +27,9 @@ fn main() -> Result<()> {
     };
     let mut backend = LlamaBackend::init()?;
     backend.void_logs();
-    let model = LlamaModel::load_from_file(&backend, path, &LlamaModelParams::default())?;
+    let params = LlamaModelParams::default().with_vocab_only(*command == "tokenize");
+    let (loading, model) =
+        handling::millis(|| Ok(LlamaModel::load_from_file(&backend, path, &params)?))?;
     match (*command, rest) {
         ("engine", [threads, prompt, steps]) => {
             engine(&backend, &model, threads.parse()?, prompt.parse()?, steps.parse()?)
@@ -41,6 +44,17 @@ fn main() -> Result<()> {
         }
         ("json", [threads, prompt, schema]) => {
             json(&backend, &model, threads.parse()?, prompt, schema)
+        }
+        ("load", [threads]) => handling::load(&backend, &model, loading, threads.parse()?),
+        ("template", [text, bytes]) => {
+            handling::template(&model, &std::fs::read_to_string(text)?, bytes.parse()?)
+        }
+        ("state", [threads, length, file]) => {
+            handling::state(&backend, &model, threads.parse()?, length.parse()?, file.as_ref())
+        }
+        ("reply", [threads, prompt, tokens, grammar @ ..]) => {
+            let grammar = grammar.first().copied();
+            handling::reply(&backend, &model, threads.parse()?, prompt, tokens.parse()?, grammar)
         }
         _ => Err("unknown command".into()),
     }
@@ -111,13 +125,19 @@ fn rates(backend: &LlamaBackend, model: &LlamaModel, threads: i32, work: work::W
     Ok(())
 }
 
-/// Megabytes a second.
+/// Megabytes a second, to tokens and back.
 fn tokenize(model: &LlamaModel, text: &[u8], bytes: usize) -> Result<()> {
-    let start = Instant::now();
-    for text in text.chunks(bytes) {
-        std::hint::black_box(model.vocab().tokenize(text, false, false));
-    }
-    println!("{}", text.len() as f64 / 1e6 / start.elapsed().as_secs_f64());
+    let vocab = model.vocab();
+    let encode = |text| vocab.tokenize(text, false, false);
+    // The first call builds tables.
+    encode(b"a");
+    let (encoding, lists) =
+        handling::millis(|| Ok(Vec::from_iter(text.chunks(bytes).map(encode))))?;
+    let decode =
+        |tokens: &Vec<_>| String::from_utf8_lossy(&vocab.detokenize(tokens, false, true)).len();
+    let (decoding, length) = handling::millis(|| Ok(lists.iter().map(decode).sum::<usize>()))?;
+    std::hint::black_box(length);
+    println!("{} {}", text.len() as f64 / 1e3 / encoding, text.len() as f64 / 1e3 / decoding);
     Ok(())
 }
 

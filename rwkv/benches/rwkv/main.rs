@@ -1,10 +1,15 @@
 //! RWKV's speed and memory on two threads, beside this machine's limits.
 //!
-//!     cargo bench -p rwkv [-- MODEL.bin...]
+//!     cargo bench -p rwkv [-- [--handling] MODEL.bin... [20B_tokenizer.json]]
 //!
 //! FP16 and FP32 models are quantised to Q8_0 first. Without a model it writes random ones in the
-//! shapes of RWKV-7 0.1B and RWKV-4 169M.
+//! shapes of RWKV-7 0.1B and RWKV-4 169M. `--handling` times loading, tokenizers, chat and saving
+//! instead.
 
+#[allow(dead_code)]
+#[path = "../../../src/bench.rs"]
+mod bench;
+mod handling;
 #[path = "../../../benches/kernels/limits.rs"]
 mod limits;
 
@@ -12,7 +17,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use rwkv::{Context, ContextOptions, Model, Quantization, Result, State, Token};
+use bench::{Result, memory_of_process};
+use rwkv::{Context, ContextOptions, Model, Quantization, State, Token, Tokenizer};
 use tiny_models::rwkv::{FP16, Recipe, Version, Weights};
 
 const ROUNDS: usize = 5;
@@ -26,8 +32,16 @@ fn main() -> Result<()> {
         return print_memory(path.as_ref());
     }
     let folder = tempfile::tempdir()?;
-    let arguments = std::env::args_os().skip(1).filter(|argument| argument != "--bench");
-    let mut paths: Vec<_> = arguments.map(PathBuf::from).collect();
+    let handling = std::env::args().any(|argument| argument == "--handling");
+    let arguments = std::env::args().skip(1).filter(|argument| !argument.starts_with("--"));
+    let (tokenizers, mut paths): (Vec<_>, Vec<_>) =
+        arguments.map(PathBuf::from).partition(|path| path.extension() == Some("json".as_ref()));
+    if handling {
+        handling::tokenizer("World", || Ok(Tokenizer::world()))?;
+        tokenizers
+            .iter()
+            .try_for_each(|path| handling::tokenizer("20B", || Tokenizer::load(path)))?;
+    }
     if paths.is_empty() {
         for (name, version, vocab) in
             [("v7-0.1B", Version::V7, 65536), ("v4-169M", Version::V4, 50277)]
@@ -44,6 +58,10 @@ fn main() -> Result<()> {
             let quantized = folder.path().join("Q8_0");
             rwkv::quantize(&path, &quantized, Quantization::Q8_0)?;
             path = quantized;
+        }
+        if handling {
+            handling::model(&path, folder.path())?;
+            continue;
         }
         print_speed(&path)?;
         Command::new(std::env::current_exe()?).env(MEMORY_OF, &path).status()?;
@@ -133,11 +151,9 @@ fn print_memory(path: &Path) -> Result<()> {
     let mut work = Work::new(path, 1)?;
     work.prompt()?;
     work.decode(1, 8)?;
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let peak = status.split_once("VmHWM:").and_then(|(_, rest)| rest.split_whitespace().next());
-    if let Some(bytes) = peak.and_then(|kib| kib.parse::<f64>().ok()).map(|kib| kib * 1024.0) {
-        let ratio = bytes / path.metadata()?.len() as f64;
-        println!("  memory     {:6.0} MB at its peak, {ratio:.2} times the file", bytes / 1e6);
+    if let Ok(megabytes) = memory_of_process("VmHWM") {
+        let ratio = 1e6 * megabytes / path.metadata()?.len() as f64;
+        println!("  memory     {megabytes:6.0} MB at its peak, {ratio:.2} times the file");
     }
     Ok(())
 }
