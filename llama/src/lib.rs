@@ -4,7 +4,8 @@
 //! # #[cfg(all(feature = "hub", feature = "chat"))] {
 //! use llama::{Chat, Model};
 //!
-//! let model = Model::from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")?; // or Model::load("model.gguf")
+//! // Or Model::load("model.gguf"), which needs no `hub` feature.
+//! let model = Model::from_hub("HuggingFaceTB/SmolLM2-135M-Instruct")?;
 //! let mut chat = Chat::new(&model)?;
 //! for piece in chat.send("Why is the sky blue?")? {
 //!     print!("{}", piece?);
@@ -18,13 +19,15 @@
 //! | To | Use |
 //! |-|-|
 //! | load a model | [`Model`], [`ModelOptions`] |
-//! | chat, or continue a text | `Chat`, [`Session`], [`GenerateOptions`] |
+//! | chat, or continue a text | [`Chat`](type.Chat.html), [`Session`], [`GenerateOptions`] |
 //! | serve many requests at once | [`Engine`], [`EngineOptions`] |
 //! | turn text into tokens and back | [`Vocab`] |
 //! | evaluate tokens yourself | [`Context`], [`Batch`], [`KvCache`] |
 //! | save and restore | [`State`] |
 //! | embed, search or rank texts | [`Embedder`], [`SearchIndex`], [`Reranker`] |
 //! | change a model | [`Adapter`], [`ControlVector`], [`quantize()`] |
+//!
+//! # Handles
 //!
 //! Below the chat are handles that keep each other alive, so they can be dropped in any order:
 //!
@@ -37,13 +40,13 @@
 //! # let mut writer = Vec::new();
 //! use llama::{Batch, Context, ContextOptions, SeqId, State, Token};
 //!
-//! let options = ContextOptions::default().capacity(2048).threads(2).attention_heads([(14, 4)]);
-//! let mut context = Context::new(&model, options)?;
+//! let options = ContextOptions::default().capacity(2048).attention_heads([(14, 4)]);
+//! let mut context = Context::new(&model, options.threads(2))?;
 //! let tokens: Vec<Token> = model.vocab().encode("Hello")?; // no BOS, and markers stay text
 //! drop(model); // the context keeps it alive
 //!
 //! let mut batch = Batch::new();
-//! batch.push(SeqId(0), &tokens); // continues that sequence, with an output for its last token
+//! batch.push(SeqId(0), &tokens); // with an output for its last token
 //! context.decode(&batch)?; // of any length
 //! let logits: &[f32] = context.logits(SeqId(0))?;
 //! let weights: ndarray::ArrayView2<f32> = context.attention(SeqId(0))?; // heads × positions
@@ -116,7 +119,16 @@ pub use model::{MetadataValue, Model, ModelOptions, Split};
 pub use ndarray;
 pub use progress::{LoadProgress, LoadStage};
 pub use quantize::{Quantization, QuantizeOptions, quantize};
+#[cfg(feature = "stream")]
+pub use textgen::ResponseStream;
 pub use textgen::reexports::*;
+#[cfg(feature = "chat")]
+pub use textgen::{ChatTemplate, Reply};
+#[cfg(feature = "grammar")]
+pub use textgen::{Grammar, ToolChoice};
+#[cfg(feature = "grammar")]
+#[doc(no_inline)]
+pub use textgen::{JsonSchema, schemars};
 pub use vocab::{Decoder, EncodeOptions, SpecialTokens, Vocab};
 
 /// A conversation with a model.

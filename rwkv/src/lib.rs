@@ -55,8 +55,16 @@ pub use ndarray;
 pub use quantize::{Quantization, quantize};
 pub use recurrent_state::{LayerState, Memory, State};
 /// The container that states, sessions and chats are saved in.
+///
 pub use textgen::State as SavedState;
 pub use textgen::reexports::*;
+#[cfg(feature = "chat")]
+pub use textgen::{ChatTemplate, Reply};
+#[cfg(feature = "grammar")]
+pub use textgen::{Grammar, ToolChoice};
+#[cfg(feature = "grammar")]
+#[doc(no_inline)]
+pub use textgen::{JsonSchema, schemars};
 pub use tokenizer::Tokenizer;
 
 /// A conversation with a model.

@@ -1,13 +1,3 @@
-mod backend;
-mod batch_backend;
-mod decode;
-mod kv_cache;
-mod ledger;
-mod options;
-mod outputs;
-mod state;
-mod steering;
-
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -236,3 +226,14 @@ impl fmt::Debug for Context {
             .finish_non_exhaustive()
     }
 }
+
+// Last, so that the API reference lists the methods above first.
+mod backend;
+mod batch_backend;
+mod decode;
+mod kv_cache;
+mod ledger;
+mod options;
+mod outputs;
+mod state;
+mod steering;

@@ -1,13 +1,5 @@
 //! A conversation with a model.
 
-mod format;
-mod overflow;
-mod rendered;
-mod reply;
-mod saved;
-#[cfg(feature = "grammar")]
-mod typed;
-
 use std::fmt;
 use std::ops::ControlFlow;
 
@@ -249,3 +241,12 @@ impl<B> fmt::Debug for Chat<B> {
         f.debug_struct("Chat").field("history", &self.history).finish_non_exhaustive()
     }
 }
+
+// Last, so that the API reference lists the methods above first.
+mod format;
+mod overflow;
+mod rendered;
+mod reply;
+mod saved;
+#[cfg(feature = "grammar")]
+mod typed;

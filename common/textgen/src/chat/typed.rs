@@ -7,6 +7,8 @@ use super::Chat;
 use crate::grammar::check_tools;
 use crate::{Backend, Error, Finish, GenerateOptions, Grammar, Result, Tool, ToolChoice};
 
+// As on the module, for the label in the API reference of the crates that re-export it.
+#[cfg(feature = "grammar")]
 impl<B: Backend> Chat<B> {
     /// Sends a message, and returns the answer as a `T`, which a grammar makes the model write.
     ///

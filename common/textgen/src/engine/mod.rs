@@ -35,7 +35,7 @@ use crate::{ChatFormat, ChatTemplate, Message, Tool};
 /// # use textgen::*;
 /// # let _files = tiny_models::enter_samples();
 /// # let model = llama::Model::load("model.gguf")?;
-/// let engine = Engine::new(&model, EngineOptions::default().threads(2))?; // Clone + Send + Sync
+/// let engine = Engine::new(&model, EngineOptions::default().threads(2))?;
 /// let options = GenerateOptions::default().greedy().max_tokens(64).stop("\n");
 /// let first = engine.submit("Once upon a time", &options)?;
 /// let second = engine.submit("In the beginning", &options)?; // runs beside the first
@@ -74,7 +74,7 @@ impl Drop for JoinOnDrop {
 }
 
 impl Engine {
-    /// Starts an engine on a new context.
+    /// Starts an engine on a new context. `model` is a `llama::Model`, or the like.
     ///
     /// # Errors
     /// As [`with_context`](Self::with_context), or when the context cannot be made.

@@ -1,11 +1,5 @@
 //! Text completion on one backend.
 
-mod ahead;
-mod generation;
-mod run;
-pub(crate) mod saved;
-mod window;
-
 use std::fmt;
 use std::ops::{ControlFlow, Range};
 
@@ -230,3 +224,10 @@ impl<B> fmt::Debug for Session<B> {
             .finish_non_exhaustive()
     }
 }
+
+// Last, so that the API reference lists the methods above first.
+mod ahead;
+mod generation;
+mod run;
+pub(crate) mod saved;
+mod window;
