@@ -132,6 +132,22 @@ fn every_splitter_gives_the_engines_tokens() {
     }
 }
 
+#[test]
+fn vocabularies_of_characters_give_the_engines_tokens() {
+    let parts = ["the", "t", "a", " ", " ", "▁", "\n", "中", "<", "he"];
+    let mut random = fastrand::Rng::with_seed(1);
+    let text: String = (0..3000).map(|_| *random.choice(&parts).unwrap()).collect();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut gguf = Tiny { tokenizer: Tokenizer::SentencePiece, ..Tiny::new(Kind::Rope) }.build();
+    gguf.set("tokenizer.ggml.merges", vec!["▁ ▁", "h e", "▁ t", "▁t he", "a a"]);
+    gguf.set("tokenizer.ggml.scores", Vec::from_iter((0..400).map(|_| random.i8(-2..2) as f32)));
+    for family in ["llama", "gemma4"] {
+        gguf.set("tokenizer.ggml.model", family).write(file.path());
+        let tokens = Vocab::load(file.path()).unwrap().encode(&text).unwrap();
+        assert!(tokens == in_one_piece(file.path(), &text), "{family}");
+    }
+}
+
 /// The ids are from Hugging Face's `tokenizers`, with BERT's uncased vocabulary.
 #[test]
 #[ignore = "needs CONFORMANCE_DIR"]
