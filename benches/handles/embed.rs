@@ -16,6 +16,7 @@ pub fn embed(setup: &Setup) -> Result<()> {
     for (length, count) in [(5, 1), (5, 128), (15, 64), (150, 6)] {
         let texts: Vec<_> = words.chunks(length).take(count).map(|words| words.join(" ")).collect();
         embedder.embed(&texts)?;
+        reranker.scores("a short query", &texts[..1])?;
         compare(
             &[&format!("embed {count} texts of {length} words, a second")],
             5,
@@ -25,7 +26,7 @@ pub fn embed(setup: &Setup) -> Result<()> {
         )?;
         let mut ours =
             || Ok(vec![count as f64 / seconds(|| reranker.scores("a short query", &texts))?]);
-        compare(&["  rerank them"], 3, &mut ours, None, &[])?;
+        compare(&["  rerank them"], 5, &mut ours, None, &[])?;
     }
     Ok(())
 }

@@ -38,6 +38,7 @@ pub fn draft(setup: &Setup) -> Result<()> {
     let small = Model::load(fetch(CHAT)?)?;
     for path in setup.files_or(&[&format!("{CHAT}:F32")])? {
         let model = Model::load(path)?;
+        let millions = model.parameters() / 1_000_000;
         let (mut plain, mut ahead) = (Chat::new(&model)?, Chat::new(&model)?);
         ahead.set_lookahead(Lookahead::draft(&small))?;
         let usual = GenerateOptions::default().seed(1);
@@ -47,8 +48,7 @@ pub fn draft(setup: &Setup) -> Result<()> {
             let rates = Rounds::alternate(3, &mut { sides })?;
             let (rate, ratio) = (rates.median(0, 0), rates.ratio(1, 0, 0));
             println!(
-                "{}, {name}: {rate:.0} tokens a second; drafted, {ratio:.2} times that",
-                model.description()
+                "{millions}M, {name}: {rate:.0} tokens a second; drafted, {ratio:.2} times that"
             );
         }
     }
