@@ -124,6 +124,7 @@ pub use textgen::ResponseStream;
 pub use textgen::reexports::*;
 #[cfg(feature = "chat")]
 pub use textgen::{ChatTemplate, Reply};
+pub use textgen::{Engine, EngineOptions, Response};
 #[cfg(feature = "grammar")]
 pub use textgen::{Grammar, ToolChoice};
 #[cfg(feature = "grammar")]

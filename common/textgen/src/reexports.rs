@@ -1,13 +1,13 @@
 //! What an engine's crate passes on to its users, with `pub use textgen::reexports::*`.
 //!
-//! It names what needs a feature itself, so that its API reference labels those items.
+//! That crate names the rest itself: what needs a feature, so that its API reference labels it,
+//! and [`Engine`](crate::Engine), if it can run one.
 
 pub use crate::state::Restored;
 pub use crate::{
-    Completion, Dry, Engine, EngineOptions, Error, Event, Finish, GenerateOptions, Generation,
-    LogProbability, Lookahead, Message, Mirostat, Progress, Prompt, Response, Result, Role,
-    Sampler, SamplerChain, Scroll, State, Token, TokenKind, Tool, ToolCall, Usage, Utf8Decoder,
-    Vocabulary,
+    Completion, Dry, Error, Event, Finish, GenerateOptions, Generation, LogProbability, Lookahead,
+    Message, Mirostat, Progress, Prompt, Result, Role, Sampler, SamplerChain, Scroll, State, Token,
+    TokenKind, Tool, ToolCall, Usage, Utf8Decoder, Vocabulary,
 };
 
 /// For driving generation yourself, and for code that is generic over the engine. Most programs

@@ -1,3 +1,13 @@
+mod backend;
+mod batch_backend;
+mod decode;
+mod kv_cache;
+mod ledger;
+mod options;
+mod outputs;
+mod state;
+mod steering;
+
 use std::fmt;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -226,14 +236,3 @@ impl fmt::Debug for Context {
             .finish_non_exhaustive()
     }
 }
-
-// Last, so that the API reference lists the methods above first.
-mod backend;
-mod batch_backend;
-mod decode;
-mod kv_cache;
-mod ledger;
-mod options;
-mod outputs;
-mod state;
-mod steering;

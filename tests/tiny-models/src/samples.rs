@@ -53,7 +53,8 @@ pub fn write_samples(folder: &Path) {
 fn script(vocab: usize, end: u32) -> [Vec<f32>; 2] {
     let (mut embedding, mut head) = (vec![0.0; vocab * WIDTH], vec![0.0; vocab * WIDTH]);
     embedding.iter_mut().step_by(WIDTH).for_each(|value| *value = 100.0);
-    // Past the bytes are markers, and `<think>` would start reasoning that never ends.
+    // `<think>` would start reasoning that never ends, as a marker past the bytes or spelled out.
+    b"<h".iter().for_each(|&byte| head[usize::from(byte) * WIDTH] = -1.0);
     head.iter_mut().step_by(WIDTH).skip(256).for_each(|value| *value = -2.0);
     let tokens: Vec<_> = ANSWER.bytes().map(usize::from).chain([end as usize]).collect();
     head[tokens[0] * WIDTH] = 5.0;
