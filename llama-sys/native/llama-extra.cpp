@@ -2,7 +2,9 @@
 
 #include "llama-extra.h"
 
+#include "gpu/room.h"
 #include "llama-context.h"
+#include "llama-cpp.h"
 #include "llama-ext.h"
 #include "llama-kv-cache-iswa.h"
 #include "llama-kv-cache.h"
@@ -29,6 +31,44 @@ lmrs_extra_layer_shape lmrs_extra_layer(const llama_model * model, int32_t layer
     const llama_hparams & shape = model->hparams;
     const uint32_t heads = shape.is_recr(layer) ? 0 : shape.n_head(layer);
     return { heads, shape.n_embd_head_k(layer), shape.n_embd_head_v(layer) };
+}
+
+static bool is_gpu(ggml_backend_dev_t device) {
+    return device && ggml_backend_dev_type(device) != GGML_BACKEND_DEVICE_TYPE_CPU;
+}
+
+// Null for host memory, which a GPU's back end may also allocate.
+static ggml_backend_dev_t gpu_of(ggml_backend_buffer_type_t place) {
+    const ggml_backend_dev_t device = ggml_backend_buft_get_device(place);
+    return is_gpu(device) && !ggml_backend_buft_is_host(place) ? device : nullptr;
+}
+
+lmrs_extra_gpu_share lmrs_extra_on_gpu(const llama_model * model) {
+    lmrs_extra_gpu_share share = { is_gpu(model->dev_output()), 0 };
+    for (uint32_t layer = 0; layer < model->hparams.n_layer_all; layer++) {
+        share.layers += is_gpu(model->dev_layer(layer));
+    }
+    for (const auto & [name, tensor] : model->tensors_by_name) {
+        if (tensor->buffer && gpu_of(ggml_backend_buffer_get_type(tensor->buffer))) {
+            share.bytes += ggml_nbytes(tensor);
+        }
+    }
+    return share;
+}
+
+bool lmrs_extra_fits(llama_model * model, llama_context_params params) {
+    std::map<ggml_backend_dev_t, size_t> needs;
+    {
+        const llama_context_ptr context(llama_init_from_model(model, params));
+        if (!context) {
+            throw std::runtime_error("cannot plan a context");
+        }
+        for (const auto & [place, sizes] : context->memory_breakdown()) {
+            needs[gpu_of(place)] += sizes.total();
+        }
+    }
+    needs.erase(nullptr);
+    return std::all_of(needs.begin(), needs.end(), [](const auto & need) { return lmrs_has_room(need.first, need.second); });
 }
 
 bool lmrs_extra_is_plain_cache(const llama_context * context) {

@@ -20,6 +20,17 @@ struct lmrs_extra_layer_shape {
 // `layer` is below llama_model_n_layer.
 struct lmrs_extra_layer_shape lmrs_extra_layer(const struct llama_model * model, int32_t layer);
 
+struct lmrs_extra_gpu_share {
+    uint32_t layers;  // the output counts as one
+    uint64_t bytes;   // of weights
+};
+
+// What the model keeps on GPUs.
+struct lmrs_extra_gpu_share lmrs_extra_on_gpu(const struct llama_model * model);
+
+// For a model loaded with `no_alloc`: whether each of its GPUs has room for it and such a context.
+bool lmrs_extra_fits(struct llama_model * model, struct llama_context_params params);
+
 // Whether the memory is only cells of keys and values, one per token, which can be edited freely.
 bool lmrs_extra_is_plain_cache(const struct llama_context * context);
 

@@ -67,6 +67,8 @@ TRY_ASSERTS(size_t, llama_state_seq_set_data,
     (struct llama_context * context, const uint8_t * data, size_t size, llama_seq_id sequence),
     (context, data, size, sequence))
 
+#define extra_fits lmrs_extra_fits
+TRY_ASSERTS(bool, extra_fits, (struct llama_model * model, struct llama_context_params params), (model, params))
 #define extra_apply_shift lmrs_extra_apply_shift
 TRY_VOID(extra_apply_shift, (struct llama_context * context), (context))
 #define extra_divide lmrs_extra_divide

@@ -601,6 +601,12 @@ pub struct extra_layer_shape {
     pub value_width: u32,
 }
 #[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct extra_gpu_share {
+    pub layers: u32,
+    pub bytes: u64,
+}
+#[repr(C)]
 #[derive(Debug, Copy, Clone)]
 pub struct extra_model_shape {
     pub architecture: *const ::core::ffi::c_char,
@@ -1479,6 +1485,10 @@ unsafe extern "C" {
     ) -> *const ggml_tensor;
     #[link_name = "lmrs_extra_layer"]
     pub fn extra_layer(model: *const llama_model, layer: i32) -> extra_layer_shape;
+    #[link_name = "lmrs_extra_on_gpu"]
+    pub fn extra_on_gpu(model: *const llama_model) -> extra_gpu_share;
+    #[link_name = "lmrs_extra_fits"]
+    pub fn extra_fits(model: *mut llama_model, params: llama_context_params) -> bool;
     #[link_name = "lmrs_extra_is_plain_cache"]
     pub fn extra_is_plain_cache(context: *const llama_context) -> bool;
     #[link_name = "lmrs_extra_cell_positions"]
@@ -1695,6 +1705,12 @@ unsafe extern "C" {
         data: *const u8,
         size: usize,
         sequence: llama_seq_id,
+    ) -> bool;
+    #[link_name = "lmrs_try_extra_fits"]
+    pub fn try_extra_fits(
+        result: *mut bool,
+        model: *mut llama_model,
+        params: llama_context_params,
     ) -> bool;
     #[link_name = "lmrs_try_extra_apply_shift"]
     pub fn try_extra_apply_shift(context: *mut llama_context) -> bool;

@@ -120,7 +120,7 @@ rwkv_context * rwkv_init_from_file(const char * path, uint32_t threads, uint32_t
     return new_context(threads, RWKV_ERROR_MODEL, [&] {
         require(path, "the path is null");
         const lmrs_throwing_asserts scope;
-        return std::make_shared<const Model>(path, gpu_layers);
+        return Model::load(path, gpu_layers);
     });
 }
 
@@ -202,6 +202,10 @@ size_t rwkv_get_state_len(const rwkv_context * ctx) {
 
 size_t rwkv_get_logits_len(const rwkv_context * ctx) {
     return rwkv_get_n_vocab(ctx);
+}
+
+uint32_t rwkv_get_gpu_layers(const rwkv_context * ctx) {
+    return unwrap(ctx).model->gpu_layers();
 }
 
 uint32_t rwkv_get_state_buffer_element_count(const rwkv_context * ctx) {

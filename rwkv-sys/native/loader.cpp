@@ -109,6 +109,13 @@ ggml_tensor * Loader::declare(ggml_backend_buffer_type_t place, ggml_type type, 
     return tensor;
 }
 
+size_t Loader::bytes_on(ggml_backend_dev_t device) const {
+    const auto found = weights.contexts.find(ggml_backend_dev_buffer_type(device));
+    return found == weights.contexts.end() ?
+               0 :
+               ggml_backend_alloc_ctx_tensors_from_buft_size(found->second.get(), found->first);
+}
+
 void Loader::finish() {
     for (const Record & record : file.records) {
         // Leaving out a tensor of some variant of RWKV would give wrong results silently.

@@ -43,6 +43,9 @@ class Loader {
     // A matrix to look rows up in.
     ggml_tensor * table(const Record & record, int64_t width, int64_t rows);
 
+    // The size of what has been declared for a device's own memory.
+    size_t bytes_on(ggml_backend_dev_t device) const;
+
     void finish();
 
   private:

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "devices.h"
+#include "gpu/room.h"
+#include "runner.h"
 
 namespace lmrs_rwkv {
 namespace {
@@ -157,9 +159,24 @@ FeedForward load_feed_forward(const Scope & block) {
 
 }  // namespace
 
-Model::Model(const char * path, uint32_t gpu_layers) {
+std::shared_ptr<const Model> Model::load(const char * path, uint32_t gpu_layers) {
     ModelFile file(path);
-    Loader    loader(file, weights);
+    if (gpu_layers != RWKV_GPU_LAYERS_FIT || !gpu_device()) {
+        return std::make_shared<const Model>(file, gpu_layers, false);
+    }
+    for (gpu_layers = std::min<uint32_t>(file.header.layers, gpu_layers) + 1;; gpu_layers--) {
+        try {
+            return std::make_shared<const Model>(file, gpu_layers, true);
+        } catch (const Failure & failure) {
+            if (gpu_layers == 0 || failure.code != (RWKV_ERROR_MODEL | RWKV_ERROR_ALLOC)) {
+                throw;
+            }
+        }
+    }
+}
+
+Model::Model(ModelFile & file, uint32_t gpu_layers, bool must_fit) {
+    Loader loader(file, weights);
     version   = version_of(file);
     vocab     = file.header.vocab;
     width     = file.header.width;
@@ -185,7 +202,18 @@ Model::Model(const char * path, uint32_t gpu_layers) {
     output_norm     = top.norm("ln_out");
     // Fast kernels take whole tiles of rows, which 50,277 tokens are not.
     head = loader.matrix(loader.record("head.weight", { width, vocab }), width, GGML_PAD(vocab, 32), top.device);
+    if (must_fit && gpu && !lmrs_has_room(gpu, loader.bytes_on(gpu) + Runner::most_bytes(*this))) {
+        throw Failure(RWKV_ERROR_MODEL | RWKV_ERROR_ALLOC, "there is no room on the GPU");
+    }
     loader.finish();
+}
+
+uint32_t Model::gpu_layers() const {
+    const auto is_on_gpu = [&](const ggml_tensor * weight) {
+        return gpu && ggml_backend_buffer_get_type(weight->buffer) == ggml_backend_dev_buffer_type(gpu);
+    };
+    return is_on_gpu(head) +
+           std::count_if(layers.begin(), layers.end(), [&](const Layer & layer) { return is_on_gpu(layer.attention.key); });
 }
 
 void Model::init_state(float * state) const {

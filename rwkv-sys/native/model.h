@@ -50,7 +50,13 @@ struct Layer {
 };
 
 struct Model {
-    Model(const char * path, uint32_t gpu_layers);
+    // As rwkv_init_from_file.
+    static std::shared_ptr<const Model> load(const char * path, uint32_t gpu_layers);
+
+    // With `must_fit` it fails, before it reads a weight, unless the GPU also has room to evaluate.
+    Model(ModelFile & file, uint32_t gpu_layers, bool must_fit);
+
+    uint32_t gpu_layers() const;
 
     int64_t head_size() const { return width / heads; }
 

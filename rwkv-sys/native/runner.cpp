@@ -5,6 +5,21 @@
 
 namespace lmrs_rwkv {
 
+// Large RWKV models overflow the 16-bit sums that GPUs use by default.
+static void sum_in_32_bits(ggml_cgraph * graph) {
+    for (int i = 0; i < ggml_graph_n_nodes(graph); i++) {
+        if (ggml_tensor * node = ggml_graph_node(graph, i); node->op == GGML_OP_MUL_MAT) {
+            ggml_prec_set_acc(node, GGML_PREC_F32);
+        }
+    }
+}
+
+size_t Runner::most_bytes(const Model & model) {
+    // Each layer keeps its state, before and after, and three activations until the step ends.
+    const size_t activations = 32 + 3 * model.layers.size();
+    return sizeof(float) * (2 * model.state_length() + activations * MOST_TOKENS * model.width + model.vocab);
+}
+
 Runner::Runner(const Model & model, int threads) :
     model(model),
     pool(nullptr, cpu_function<void (*)(ggml_threadpool *)>("ggml_threadpool_free")) {
@@ -40,6 +55,9 @@ void Runner::prepare(StepShape shape) {
     ggml_backend_sched_reset(scheduler.get());
     try {
         graph.emplace(model, shape);
+        if (model.gpu) {
+            sum_in_32_bits(graph->nodes);
+        }
         if (!ggml_backend_sched_alloc_graph(scheduler.get(), graph->nodes)) {
             throw Failure(RWKV_ERROR_GRAPH | RWKV_ERROR_ALLOC, "there is no room for the activations");
         }

@@ -15,6 +15,9 @@ class Runner {
     // The most states in a step. Each has its own logits.
     static constexpr size_t MOST_STATES = 32;
 
+    // A generous estimate of a GPU's memory for the longest step of one state.
+    static size_t most_bytes(const Model & model);
+
     Runner(const Model & model, int threads);
 
     // Builds the graph, unless the last step had this shape.

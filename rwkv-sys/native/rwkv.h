@@ -1,4 +1,4 @@
-// rwkv.cpp's C API, with one extension: rwkv_eval_batch.
+// rwkv.cpp's C API, with extensions: rwkv_eval_batch, rwkv_get_gpu_layers and RWKV_GPU_LAYERS_FIT.
 //
 // A function that returns bool returns true on success. Lengths count floats.
 
@@ -50,6 +50,9 @@ void                  rwkv_set_print_errors(struct rwkv_context * ctx, bool prin
 bool                  rwkv_get_print_errors(const struct rwkv_context * ctx);
 enum rwkv_error_flags rwkv_get_last_error(struct rwkv_context * ctx);
 
+// As gpu_layers: as many as fit. To rwkv.cpp it is all of them.
+#define RWKV_GPU_LAYERS_FIT 0xffff
+
 // Null on failure. The first gpu_layers layers go to a GPU, if there is one; one more than the
 // model has takes the head too.
 struct rwkv_context * rwkv_init_from_file(const char * path, uint32_t threads, uint32_t gpu_layers);
@@ -87,6 +90,9 @@ size_t rwkv_get_n_embed(const struct rwkv_context * ctx);
 size_t rwkv_get_n_layer(const struct rwkv_context * ctx);
 size_t rwkv_get_state_len(const struct rwkv_context * ctx);
 size_t rwkv_get_logits_len(const struct rwkv_context * ctx);
+
+// The bundled engine's extension. How many layers have their weights on a GPU, the head included.
+uint32_t rwkv_get_gpu_layers(const struct rwkv_context * ctx);
 
 // Older names of the last two.
 uint32_t rwkv_get_state_buffer_element_count(const struct rwkv_context * ctx);

@@ -5,7 +5,7 @@
 //! uses. Call [`ggml::cpu::init`] first. After a failure, [`ggml::last_exception`] has its message.
 //!
 //! With the `system` feature they come from an installed `librwkv`, found through `RWKV_LIB_DIR`.
-//! That library has no [`rwkv_eval_batch`].
+//! That library has no [`rwkv_eval_batch`] and no [`rwkv_get_gpu_layers`].
 
 pub use ggml_sys as ggml;
 

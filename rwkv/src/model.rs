@@ -46,8 +46,8 @@ pub struct ModelOptions {
 }
 
 impl ModelOptions {
-    /// How many layers go to a GPU; one more than the model has takes the head too. The default
-    /// is everything, when there is a GPU.
+    /// How many layers go to a GPU; one more than the model has takes the head too. Loading
+    /// fails if they do not fit. The default is as many as do.
     pub fn gpu_layers(mut self, layers: usize) -> Self {
         self.gpu_layers = Some(layers);
         self
@@ -78,9 +78,7 @@ impl Model {
     pub fn load_with(path: impl AsRef<Path>, options: ModelOptions) -> Result<Self> {
         let path = path.as_ref();
         let file = ModelFile::open(path, Format::Rwkv)?;
-        // Upstream compares the count as a signed number.
-        let gpu_layers = options.gpu_layers.unwrap_or(usize::MAX).min(u16::MAX.into());
-        let raw = raw::Model::load(path, gpu_layers as u32)?;
+        let raw = raw::Model::load(path, options.gpu_layers)?;
         let sizes = raw.sizes();
         let named = options.tokenizer.map(|tokenizer| tokenizer.fitted(sizes.vocab)).transpose()?;
         // The C API does not tell the version, but only v4 starts from a state that is not zero.
@@ -129,6 +127,13 @@ impl Model {
     #[doc(alias = "rwkv_get_n_layer")]
     pub fn layers(&self) -> usize {
         self.0.identity.sizes.layers
+    }
+
+    /// How many layers are on a GPU. The head counts as one, so all of a model is
+    /// [`layers`](Self::layers) + 1. With the `system` feature it is 0: that library does not say.
+    #[doc(alias = "rwkv_get_gpu_layers")]
+    pub fn gpu_layers(&self) -> usize {
+        self.0.raw.gpu_layers()
     }
 
     /// The width of an attention head. `None` for v4, which has no heads.

@@ -3,6 +3,8 @@
 
 mod chat;
 mod encoders;
+#[cfg(any(feature = "cuda", feature = "vulkan", all(feature = "metal", target_vendor = "apple")))]
+mod gpu;
 mod vocab;
 
 use std::path::PathBuf;
@@ -20,7 +22,12 @@ fn reference(name: &str) -> Value {
 
 /// The reference's model, with these weights.
 fn model(reference: &Value, weights: &str) -> llama::Model {
-    llama::Model::from_hub(&format!("{}:{weights}", reference["model"].as_str().unwrap())).unwrap()
+    model_with(reference, weights, llama::ModelOptions::default())
+}
+
+fn model_with(reference: &Value, weights: &str, options: llama::ModelOptions) -> llama::Model {
+    let name = format!("{}:{weights}", reference["model"].as_str().unwrap());
+    llama::Model::from_hub_with(&name, options).unwrap()
 }
 
 fn list(value: &Value) -> &[Value] {

@@ -2,9 +2,10 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
 use vendor::{Language, PREFIX};
+
+use crate::seal::seal;
 
 pub struct Level {
     pub name: &'static str,
@@ -50,7 +51,9 @@ pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
     let mut built = Vec::new();
     for level in levels {
         let objects = compile(root, native, arch, level);
-        let Some(sealed) = seal(&library.get_compiler(), level, &objects) else {
+        // Otherwise the levels would clash, and the linker could hand an AVX-512 copy of an inline
+        // function to everyone.
+        let Some(sealed) = seal(&library.get_compiler(), &entry_point(level), &objects) else {
             assert!(built.is_empty(), "cannot hide the symbols of CPU level {}", level.name);
             library.objects(objects);
             built.push(level.name);
@@ -60,6 +63,9 @@ pub fn build(root: &Path, native: &Path) -> Vec<&'static str> {
         built.push(level.name);
     }
     library.compile("lmrs_ggml_cpu");
+    if crate::target_is_apple() {
+        println!("cargo::rustc-link-lib=framework=Accelerate");
+    }
     declare(built.iter().copied());
     built
 }
@@ -102,6 +108,12 @@ fn compile(root: &Path, native: &Path, arch: Option<&str>, level: &Level) -> Vec
             // objcopy cannot make a unique symbol local.
             build.flag("-fno-gnu-unique");
         }
+        if crate::target_is_apple() {
+            for name in ["GGML_USE_ACCELERATE", "ACCELERATE_NEW_LAPACK", "ACCELERATE_LAPACK_ILP64"]
+            {
+                build.define(name, None);
+            }
+        }
         build
             .out_dir(Path::new(&env::var_os("OUT_DIR").unwrap()).join(level.name))
             .includes([&root.join("ggml/src"), &cpu])
@@ -112,24 +124,4 @@ fn compile(root: &Path, native: &Path, arch: Option<&str>, level: &Level) -> Vec
         objects.extend(build.compile_intermediates());
     }
     objects
-}
-
-/// Joins a level into one object that exports only its entry point. Otherwise the levels would
-/// clash, and the linker could hand an AVX-512 copy of an inline function to everyone.
-///
-/// `None` where the target is not ELF, or binutils is missing.
-fn seal(compiler: &cc::Tool, level: &Level, objects: &[PathBuf]) -> Option<PathBuf> {
-    if env::var("CARGO_CFG_TARGET_FAMILY").ok()? != "unix"
-        || env::var("CARGO_CFG_TARGET_VENDOR").ok()? == "apple"
-    {
-        return None;
-    }
-    let run = |command: &mut Command| command.output().ok().filter(|out| out.status.success());
-    let sealed = PathBuf::from(format!("cpu-{}.o", level.name));
-    let join = ["-r", "-nostdlib", "-Wl,--force-group-allocation", "-o"];
-    run(compiler.to_command().args(join).arg(&sealed).args(objects))?;
-    let objcopy = run(compiler.to_command().arg("-print-prog-name=objcopy"))?.stdout;
-    let mut hide = Command::new(String::from_utf8_lossy(&objcopy).trim());
-    run(hide.arg("--keep-global-symbol").arg(entry_point(level)).arg(&sealed))?;
-    Some(sealed)
 }

@@ -1,11 +1,15 @@
-//! Compiles ggml and its CPU back end.
+//! Compiles ggml and its back ends.
 
+#[cfg(any(feature = "cuda", feature = "vulkan"))]
+mod cmake_backend;
 mod cpu;
+mod metal;
 #[cfg(feature = "rpc")]
 mod rpc;
+mod seal;
 
-use std::env;
 use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use vendor::Language;
 
@@ -37,7 +41,9 @@ fn main() {
     generate_bindings(&root, &native);
     #[cfg(not(feature = "bindgen"))]
     vendor::require_committed_headers(&root.join("ggml/include"));
-    // The back end calls into the core, so it comes first on the link line.
+    // Back ends call into the core, so they come first on the link line. A missing toolkit is then
+    // reported before anything has compiled.
+    let mut backends = build_gpus(&root, &native);
     let levels = cpu::build(&root, &native);
     #[cfg(feature = "rpc")]
     rpc::build(&root, &native);
@@ -46,7 +52,39 @@ fn main() {
     println!("cargo::metadata=source={}", root.display());
     println!("cargo::metadata=include={}", native.display());
     println!("cargo::metadata=version={version}");
-    println!("cargo::metadata=backends=cpu ({})", levels.join(", "));
+    backends.push(format!("cpu ({})", levels.join(", ")));
+    println!("cargo::metadata=backends={}", backends.join(", "));
+}
+
+/// Returns their names.
+fn build_gpus(root: &Path, native: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    let mut build = |name: &str, build: fn(&Path, &Path)| {
+        build(root, native);
+        names.push(name.to_owned());
+    };
+    #[cfg(feature = "cuda")]
+    build("cuda", cmake_backend::cuda);
+    if cfg!(feature = "metal") && target_is_apple() {
+        build("metal", metal::build);
+    }
+    #[cfg(feature = "vulkan")]
+    build("vulkan", cmake_backend::vulkan);
+    names
+}
+
+fn target_is_apple() -> bool {
+    env::var("CARGO_CFG_TARGET_VENDOR").is_ok_and(|vendor| vendor == "apple")
+}
+
+/// Writes a back end's renames, and returns the file's name.
+fn write_prefix_header(backend: &str, text: &str) -> String {
+    let name = format!("prefix-{backend}.h");
+    // A newer file would make CMake compile everything again.
+    if !fs::read_to_string(&name).is_ok_and(|old| old == text) {
+        fs::write(&name, text).expect("cannot write to OUT_DIR");
+    }
+    name
 }
 
 fn build_core(root: &Path, native: &Path) {

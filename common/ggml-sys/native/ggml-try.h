@@ -14,6 +14,8 @@ extern "C" {
 
 TRY_ASSERTS(struct gguf_context *, gguf_init_from_file, (const char * path, struct gguf_init_params params), (path, params))
 
+TRY_VOID(ggml_backend_dev_memory, (ggml_backend_dev_t device, size_t * free, size_t * total), (device, free, total))
+
 // The macro needs a parameter.
 TRY(struct gguf_context *, gguf_init_empty, (int unused), ())
 TRY_VOID(gguf_set_val_u32, (struct gguf_context * ctx, const char * key, uint32_t value), (ctx, key, value))

@@ -3384,6 +3384,12 @@ unsafe extern "C" {
         path: *const ::core::ffi::c_char,
         params: gguf_init_params,
     ) -> bool;
+    #[link_name = "lmrs_try_ggml_backend_dev_memory"]
+    pub fn try_ggml_backend_dev_memory(
+        device: ggml_backend_dev_t,
+        free: *mut usize,
+        total: *mut usize,
+    ) -> bool;
     #[link_name = "lmrs_try_gguf_init_empty"]
     pub fn try_gguf_init_empty(result: *mut *mut gguf_context, unused: ::core::ffi::c_int) -> bool;
     #[link_name = "lmrs_try_gguf_set_val_u32"]

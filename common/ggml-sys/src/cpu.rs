@@ -78,7 +78,7 @@ levels! {
     "generic" => lmrs_cpu_generic if true,
 }
 
-/// Registers the best CPU back end for this machine, once, and returns the level's name.
+/// Registers the GPUs and the best CPU back end for this machine, once, and returns the level's name.
 ///
 /// Nothing else may use ggml's registry on another thread until the first call has returned.
 ///
@@ -93,7 +93,10 @@ pub fn init() -> Result<&'static str, &'static str> {
         let kernels = wanted.then(|| kernels_for(level.name)).flatten();
         KERNELS_IN_USE.get_or_init(|| kernels.is_some());
         // SAFETY: the CPU has this level's instructions, and the registry is written only here.
-        unsafe { ggml_backend_register((level.registry)(kernels.unwrap_or_default())) };
+        unsafe {
+            crate::gpu::register();
+            ggml_backend_register((level.registry)(kernels.unwrap_or_default()));
+        }
         Ok(level.name)
     });
     chosen.as_ref().copied().map_err(String::as_str)

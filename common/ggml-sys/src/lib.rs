@@ -1,7 +1,7 @@
 //! Raw bindings of ggml, the tensor library under llama.cpp.
 //!
-//! Call [`cpu::init`] first. The CPU back end is built once per instruction set, so `ggml-cpu.h`
-//! is not bound: reach it through ggml's registry.
+//! Call [`cpu::init`] first, which registers every device. The CPU back end is built once per
+//! instruction set, so `ggml-cpu.h` is not bound: reach each back end through ggml's registry.
 //!
 //! A function that can throw a C++ exception has a `try_` twin. It returns `false` in place of
 //! unwinding, and [`last_exception`] then has the message.
@@ -9,6 +9,7 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 pub mod cpu;
+mod gpu;
 #[cfg(target_arch = "x86_64")]
 mod plugin;
 #[cfg(feature = "rpc")]

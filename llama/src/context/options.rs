@@ -32,7 +32,7 @@ pub struct ContextOptions {
     pub(crate) prompt_threads: Option<usize>,
     pub(crate) key_type: CacheType,
     pub(crate) value_type: CacheType,
-    pub(crate) cache_on_gpu: bool,
+    pub(crate) cache_on_gpu: Option<bool>,
     pub(crate) flash_attention: Option<bool>,
     pub(crate) rope_base: Option<f32>,
     pub(crate) rope_scaling: Option<RopeScaling>,
@@ -114,7 +114,7 @@ impl Default for ContextOptions {
             prompt_threads: None,
             key_type: CacheType::F16,
             value_type: CacheType::F16,
-            cache_on_gpu: true,
+            cache_on_gpu: None,
             flash_attention: None,
             rope_base: None,
             rope_scaling: None,
@@ -175,10 +175,10 @@ impl ContextOptions {
         self
     }
 
-    /// Whether layers on a GPU keep their cache there, as they do by default.
+    /// Whether layers on a GPU keep their cache there. By default they do if it fits.
     #[doc(alias = "offload_kqv")]
     pub fn cache_on_gpu(mut self, on_gpu: bool) -> Self {
-        self.cache_on_gpu = on_gpu;
+        self.cache_on_gpu = Some(on_gpu);
         self
     }
 

@@ -1,6 +1,7 @@
 pub mod files;
 pub mod fingerprint;
 mod options;
+mod placement;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -55,6 +56,8 @@ pub(crate) struct Facts {
     pub classes: usize,
     pub parameters: u64,
     pub size: u64,
+    pub gpu_layers: usize,
+    pub gpu_size: u64,
     pub recurrent: bool,
     pub hybrid: bool,
     pub diffusion: bool,
@@ -76,7 +79,8 @@ impl Model {
     /// converted once, to a cached GGUF.
     ///
     /// # Errors
-    /// [`Error::InvalidModel`] says what the file is instead; [`Error::File`] when it cannot be read.
+    /// [`Error::InvalidModel`] says what the file is instead; [`Error::File`] when it cannot be read;
+    /// [`Error::Engine`] when memory runs out.
     #[doc(alias = "llama_model_load_from_file")]
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         Self::load_with(path, ModelOptions::default())
@@ -162,7 +166,7 @@ impl Model {
             let done = (f64::from(fraction) * total as f64) as u64;
             options.progress.report(LoadStage::Load, done, total).is_ok()
         };
-        let load = || raw::Model::load(&paths, options, false, &report);
+        let load = || placement::load(&paths, options, &report);
         let (raw, vocab) = Vocab::beside(load, lists, &metadata)?;
         let facts = raw.facts()?.clone();
         if facts.layers.is_empty() || facts.vocab_size == 0 {
@@ -256,6 +260,17 @@ impl Model {
     #[doc(alias = "llama_model_size")]
     pub fn size(&self) -> u64 {
         self.facts().size
+    }
+
+    /// How many of its layers are on a GPU. The output counts as one, so all of a model is
+    /// [`layers`](Self::layers) + 1.
+    pub fn gpu_layers(&self) -> usize {
+        self.facts().gpu_layers
+    }
+
+    /// The size in bytes of the weights that are in a GPU's memory.
+    pub fn gpu_size(&self) -> u64 {
+        self.facts().gpu_size
     }
 
     pub(crate) fn raw(&self) -> &Arc<raw::Model> {

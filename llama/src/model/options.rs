@@ -3,8 +3,8 @@ use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use crate::LoadProgress;
 use crate::progress::Reporter;
+use crate::{ContextOptions, LoadProgress};
 
 /// How to load a [`Model`](crate::Model).
 ///
@@ -26,6 +26,7 @@ use crate::progress::Reporter;
 #[doc(alias = "llama_model_default_params")]
 pub struct ModelOptions {
     pub(crate) gpu_layers: Option<usize>,
+    pub(crate) room_for: ContextOptions,
     pub(crate) devices: Option<Vec<String>>,
     pub(crate) device_shares: Vec<f32>,
     pub(crate) split: Split,
@@ -52,7 +53,8 @@ pub enum Split {
     /// Each GPU holds whole layers.
     #[default]
     Layers,
-    /// Each GPU holds some rows of every matrix.
+    /// Each GPU holds some rows of every matrix. The CUDA, Metal and Vulkan back ends of the pinned
+    /// llama.cpp cannot, so loading fails.
     Rows,
 }
 
@@ -81,10 +83,20 @@ impl fmt::Display for MetadataValue {
 }
 
 impl ModelOptions {
-    /// How many layers go to a GPU. The default is all of them, when there is one.
+    /// How many layers go to a GPU, counting back from the output, which is one of them. With 0 no
+    /// GPU is used at all. Loading fails if they do not fit.
+    ///
+    /// The default is as many as fit, beside [a context](Self::room_for); with RPC workers, all.
     #[doc(alias = "n_gpu_layers")]
     pub fn gpu_layers(mut self, layers: usize) -> Self {
         self.gpu_layers = Some(layers);
+        self
+    }
+
+    /// The context that must also fit on the GPUs, when the number of layers there is left to the
+    /// default. Without this call, it is one with default options.
+    pub fn room_for(mut self, context: ContextOptions) -> Self {
+        self.room_for = context;
         self
     }
 

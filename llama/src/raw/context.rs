@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use llama_sys as sys;
 
 use super::threadpool::ThreadPool;
-use super::{Adapter, Model, catch, logged_failure};
+use super::{Adapter, Model, catch, is_out_of_memory, logged_failure};
 use crate::{CacheType, ContextOptions, Error, Pooling, Result, RopeScaling, SeqId, Token};
 
 /// A request to stop, which any thread may make.
@@ -72,17 +72,33 @@ impl Context {
         capacity: usize,
         readout: Readout,
     ) -> Result<Self> {
-        model.facts()?;
-        let params = parameters(options, capacity, readout);
-        let pointer = {
+        let on_gpu = model.facts()?.gpu_layers > 0;
+        let start = |options: &ContextOptions| {
+            let params = parameters(options, capacity, readout);
             // A YaRN context rewrites the model's trained length.
             let yarn = matches!(options.rope_scaling, Some(RopeScaling::Yarn { .. }));
             let _locks = (yarn.then(|| model.writing()), (!yarn).then(|| model.reading()));
             // SAFETY: the model has weights, and the barrier turns a failed check into an error.
-            catch(|out| unsafe { sys::try_llama_init_from_model(out, model.as_ptr(), params) })?
+            let pointer = catch(|out| unsafe {
+                sys::try_llama_init_from_model(out, model.as_ptr(), params)
+            })?;
+            NonNull::new(pointer).ok_or_else(logged_failure)
         };
+        let pointer = match start(options) {
+            Err(error) if on_gpu && options.cache_on_gpu.is_none() && is_out_of_memory(&error) => {
+                tracing::warn!("the cache stays in host memory, since the GPU is full: {error}");
+                start(&options.clone().cache_on_gpu(false))
+            }
+            outcome => outcome,
+        };
+        let pointer = pointer.map_err(|error| match error {
+            Error::Engine(ref reason) if on_gpu && is_out_of_memory(&error) => Error::Engine(format!(
+                "{reason}; name this context in `ModelOptions::room_for`, or put fewer layers on the GPU"
+            )),
+            other => other,
+        })?;
         let mut context = Self {
-            pointer: NonNull::new(pointer).ok_or_else(logged_failure)?,
+            pointer,
             batch: ptr::null_mut(),
             sequences: options.sequences,
             readout,
@@ -97,7 +113,8 @@ impl Context {
             model: Arc::clone(model),
         };
         // SAFETY: the context is alive.
-        context.batch = catch(|out| unsafe { sys::try_llama_batch_ext_init(out, pointer) })?;
+        context.batch =
+            catch(|out| unsafe { sys::try_llama_batch_ext_init(out, pointer.as_ptr()) })?;
         let (decoding, prompt) = options.thread_counts();
         context.set_threads(decoding, prompt)?;
         Ok(context)
@@ -313,7 +330,7 @@ impl Drop for Context {
     }
 }
 
-fn parameters(
+pub(super) fn parameters(
     options: &ContextOptions,
     capacity: usize,
     readout: Readout,
@@ -330,7 +347,7 @@ fn parameters(
     (params.kv_unified, params.swa_full) = (true, true);
     params.type_k = options.key_type.ggml_type();
     params.type_v = options.value_type.ggml_type();
-    params.offload_kqv = options.cache_on_gpu;
+    params.offload_kqv = options.cache_on_gpu.unwrap_or(true);
     params.flash_attn_type = match options.flash_attention {
         None => sys::LLAMA_FLASH_ATTN_TYPE_AUTO,
         Some(true) => sys::LLAMA_FLASH_ATTN_TYPE_ENABLED,

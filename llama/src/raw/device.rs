@@ -1,7 +1,7 @@
 use llama_sys::ggml;
 
-use super::{init, text};
-use crate::{Device, DeviceKind, Result};
+use super::{attempt, init, text};
+use crate::{Device, DeviceKind, ModelOptions, Result};
 
 pub(super) fn handles() -> impl Iterator<Item = ggml::ggml_backend_dev_t> {
     // SAFETY: the registry does not change after `init`, which every caller has run.
@@ -14,8 +14,8 @@ pub fn devices() -> Result<Vec<Device>> {
     // SAFETY: registered devices, and their strings, live as long as the process.
     let describe = |device| unsafe {
         let (mut free, mut total) = (0, 0);
-        ggml::ggml_backend_dev_memory(device, &mut free, &mut total);
-        Device {
+        attempt(|| ggml::try_ggml_backend_dev_memory(device, &mut free, &mut total))?;
+        Ok(Device {
             name: text(ggml::ggml_backend_dev_name(device)),
             description: text(ggml::ggml_backend_dev_description(device)),
             kind: match ggml::ggml_backend_dev_type(device) {
@@ -26,7 +26,19 @@ pub fn devices() -> Result<Vec<Device>> {
             },
             free_memory: free as u64,
             total_memory: total as u64,
-        }
+        })
     };
-    Ok(handles().map(describe).collect())
+    handles().map(describe).collect()
+}
+
+/// Whether a model with these options could use this machine's GPUs, and no other's.
+pub fn may_use_only_local_gpus(options: &ModelOptions) -> bool {
+    #[cfg(feature = "rpc")]
+    if !options.workers.is_empty() {
+        return false;
+    }
+    // The CPU is the only other device.
+    options.devices.as_ref().is_none_or(|names| !names.is_empty())
+        && init().is_ok()
+        && handles().count() > 1
 }

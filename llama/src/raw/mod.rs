@@ -24,7 +24,7 @@ use llama_sys as sys;
 
 pub use adapter::Adapter;
 pub use context::{Context, Input, Outcome, Readout, Signal};
-pub use device::devices;
+pub use device::{devices, may_use_only_local_gpus};
 pub use gguf::{Header, Lists};
 #[cfg(feature = "import")]
 pub use gguf_writer::{Converter, Encoding, HeaderWriter, Setting, TensorLayout, choose_encodings};
@@ -72,6 +72,11 @@ fn catch<T: Default>(call: impl FnOnce(*mut T) -> bool) -> Result<T> {
 /// The error for a call that reported failure only by its result, with what it logged.
 fn logged_failure() -> Error {
     Error::Engine(log::take_error())
+}
+
+/// Whether the engine failed for want of memory. It says so only in words, which vary by back end.
+fn is_out_of_memory(error: &Error) -> bool {
+    matches!(error, Error::Engine(reason) if reason.contains("allocat"))
 }
 
 /// Blames a failure of the engine on the file that it was reading.

@@ -9,7 +9,10 @@ use llama_sys::ggml::cpu::{Weights, with_weights};
 use llama_sys::{self as sys, ggml};
 
 use super::tensor::Tensor;
-use super::{blame, c_path, catch, device, init, log, logged_failure, text};
+use super::{
+    Readout, blame, c_path, catch, context, device, init, is_out_of_memory, log, logged_failure,
+    text,
+};
 use crate::model::{Facts, LayerShape};
 use crate::{DeviceKind, Error, MetadataValue, ModelOptions, Result, Split};
 
@@ -31,6 +34,22 @@ unsafe impl Send for Model {}
 // SAFETY: the engine's few writes to it, and whatever could read those, hold `lock`.
 unsafe impl Sync for Model {}
 
+/// How much of a model to load.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Extent {
+    Vocabulary,
+    /// Everything but the weights' data. Such a model must not be evaluated.
+    Sizes,
+    Weights,
+}
+
+/// What a dry run says of some options.
+pub struct Plan {
+    pub gpu_layers: usize,
+    /// Whether the GPUs have room for those layers, and for the context that the options name.
+    pub fits: bool,
+}
+
 const EXPERT_TENSORS: &CStr = c"\\.ffn_(up|down|gate|gate_up)_(ch|)exps";
 
 struct Watcher<'a> {
@@ -47,6 +66,28 @@ impl Model {
         vocab_only: bool,
         report: &dyn Fn(f32) -> bool,
     ) -> Result<Self> {
+        let extent = if vocab_only { Extent::Vocabulary } else { Extent::Weights };
+        Self::open(paths, options, extent, report)
+    }
+
+    /// Works out sizes, without reading a weight.
+    pub fn plan(paths: &[&Path], options: &ModelOptions) -> Result<Plan> {
+        let model = Self::open(paths, options, Extent::Sizes, &|_| true)?;
+        let facts = model.facts()?;
+        let capacity = options.room_for.check(facts)?;
+        let params = context::parameters(&options.room_for, capacity, Readout::Logits);
+        // SAFETY: nothing else has the model, and the barrier turns a failed check into an error.
+        let fits = catch(|out| unsafe { sys::try_extra_fits(out, model.as_ptr(), params) });
+        // If the engine cannot make this context, the error belongs to whoever asks for one.
+        Ok(Plan { gpu_layers: facts.gpu_layers, fits: fits.unwrap_or(true) })
+    }
+
+    fn open(
+        paths: &[&Path],
+        options: &ModelOptions,
+        extent: Extent,
+        report: &dyn Fn(f32) -> bool,
+    ) -> Result<Self> {
         init()?;
         let names = paths.iter().map(|path| c_path(path)).collect::<Result<Vec<_>>>()?;
         let mut names: Vec<_> = names.iter().map(|name| name.as_ptr()).collect();
@@ -55,6 +96,10 @@ impl Model {
         let workers = super::rpc::Workers::connect(&options.workers)?;
         #[cfg(feature = "rpc")]
         workers.put_first(&mut devices)?;
+        if options.gpu_layers == Some(0) {
+            // Or the engine would still send each large batch, with the weights, to a GPU.
+            devices = Some(vec![ptr::null_mut()]);
+        }
         let shares = device_shares(&options.device_shares)?;
         let overrides = metadata_overrides(options)?;
         let mut watcher = Watcher { report, cancelled: false, panic: None };
@@ -87,8 +132,12 @@ impl Model {
         params.kv_overrides = overrides.as_ptr();
         params.progress_callback = Some(on_progress);
         params.progress_callback_user_data = (&raw mut watcher).cast();
-        params.vocab_only = vocab_only;
+        params.vocab_only = extent == Extent::Vocabulary;
         params.check_tensors = options.check_tensors;
+        if extent == Extent::Sizes {
+            (params.no_alloc, params.use_extra_bufts) = (true, false);
+            params.load_mode = sys::LLAMA_LOAD_MODE_NONE;
+        }
 
         let weights = match (options.mmap, options.mlock) {
             (true, _) => Weights::Mapped,
@@ -110,7 +159,10 @@ impl Model {
         }
         let pointer = loaded
             .and_then(|pointer| NonNull::new(pointer).ok_or_else(logged_failure))
-            .map_err(blame(paths.first().copied().unwrap_or(Path::new(""))))?;
+            .map_err(|error| match is_out_of_memory(&error) {
+            true => error,
+            false => blame(paths.first().copied().unwrap_or(Path::new("")))(error),
+        })?;
         let mut model = Self {
             pointer,
             facts: None,
@@ -123,7 +175,7 @@ impl Model {
         if complaint.contains(log::IGNORED_OVERRIDE) {
             return Err(Error::InvalidArgument(complaint));
         }
-        if !vocab_only {
+        if extent != Extent::Vocabulary {
             model.facts = Some(model.read_facts()?);
         }
         Ok(model)
@@ -171,6 +223,7 @@ impl Model {
                 }
             });
             let layers: Vec<_> = layers.collect();
+            let on_gpu = sys::extra_on_gpu(model);
             Ok(Facts {
                 description: text(description.as_ptr()),
                 vocab_size: count(sys::llama_vocab_n_tokens(sys::llama_model_get_vocab(model))),
@@ -188,6 +241,8 @@ impl Model {
                 classes: sys::llama_model_n_cls_out(model) as usize,
                 parameters: sys::llama_model_n_params(model),
                 size: sys::llama_model_size(model),
+                gpu_layers: on_gpu.layers as usize,
+                gpu_size: on_gpu.bytes,
                 recurrent: sys::llama_model_is_recurrent(model),
                 hybrid: sys::llama_model_is_hybrid(model),
                 diffusion: sys::llama_model_is_diffusion(model),

@@ -4,6 +4,8 @@ mod allocation;
 mod attention;
 mod decoding;
 mod embedding;
+#[cfg(any(feature = "cuda", feature = "vulkan", all(feature = "metal", target_vendor = "apple")))]
+mod gpu;
 mod kernels;
 mod kv_cache;
 mod loading;

@@ -65,8 +65,11 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn load(path: &Path, gpu_layers: u32) -> Result<Self> {
+    /// With `None`, as many layers go to the GPU as fit.
+    pub fn load(path: &Path, gpu_layers: Option<usize>) -> Result<Self> {
         engine_support::init()?;
+        const FIT: u32 = sys::RWKV_GPU_LAYERS_FIT;
+        let gpu_layers = gpu_layers.map_or(FIT, |layers| layers.min(FIT as usize - 1) as u32);
         let name = c_path(path)?;
         // SAFETY: the path is terminated, and the result is null or new.
         let root =
@@ -86,6 +89,14 @@ impl Model {
 
     pub fn sizes(&self) -> Sizes {
         self.sizes
+    }
+
+    pub fn gpu_layers(&self) -> usize {
+        if !sys::BUNDLED {
+            return 0;
+        }
+        // SAFETY: the context is valid.
+        unsafe { sys::rwkv_get_gpu_layers(self.lock().pointer()) as usize }
     }
 
     pub fn initial_state(&self) -> Vec<f32> {

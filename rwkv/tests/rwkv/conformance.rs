@@ -8,9 +8,9 @@ use crate::reference;
 use crate::support::*;
 use crate::weights::{Weights, floats};
 
-const TINY: [&str; 5] = ["4v0-660K", "5v1-730K", "5v2-730K", "6v0-3m", "7v0-834K"];
+pub const TINY: [&str; 5] = ["4v0-660K", "5v1-730K", "5v2-730K", "6v0-3m", "7v0-834K"];
 
-fn path(name: &str) -> PathBuf {
+pub fn path(name: &str) -> PathBuf {
     let folder = std::env::var_os("CONFORMANCE_DIR").expect("CONFORMANCE_DIR is not set");
     PathBuf::from(folder).join("rwkv").join(name)
 }
@@ -23,12 +23,12 @@ fn tokens_of(bytes: &[u8]) -> Vec<Token> {
     bytes.iter().map(|&byte| Token(byte.into())).collect()
 }
 
-fn prompt() -> Vec<Token> {
+pub fn prompt() -> Vec<Token> {
     tokens_of(&read("prompt.txt"))
 }
 
 /// A model's FP32 weights, and rwkv.cpp's outcome for the prompt.
-fn fp32(name: &str) -> (Weights, Outcome) {
+pub fn fp32(name: &str) -> (Weights, Outcome) {
     let (file, stem) = match name.contains("6v0") {
         true => (format!("{name}-Q5_1.bin"), format!("{name}-Q5_1-dequantised-FP32")),
         false => (format!("{name}-FP32.bin"), format!("{name}-FP32")),
@@ -38,7 +38,7 @@ fn fp32(name: &str) -> (Weights, Outcome) {
 }
 
 /// 1.5 times what the type moves rwkv.cpp's own logits by.
-fn tolerance(type_name: &str) -> f32 {
+pub fn tolerance(type_name: &str) -> f32 {
     1.5 * match &type_name[..2] {
         "FP" => 0.006,
         "Q8" => 0.12,

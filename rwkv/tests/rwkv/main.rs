@@ -6,6 +6,8 @@ mod c_api;
 mod conformance;
 mod evaluation;
 mod generation;
+#[cfg(any(feature = "cuda", feature = "vulkan", all(feature = "metal", target_vendor = "apple")))]
+mod gpu;
 mod loading;
 mod quantizing;
 mod reference;

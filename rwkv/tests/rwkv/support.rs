@@ -83,12 +83,17 @@ impl Outcome {
 
     #[track_caller]
     pub fn assert_matches(&self, expected: &Self, what: &str) {
-        assert_within(&self.logits, &expected.logits, 1e-4, what);
+        self.assert_near(expected, 1e-4, what);
+    }
+
+    #[track_caller]
+    pub fn assert_near(&self, expected: &Self, tolerance: f32, what: &str) {
+        assert_within(&self.logits, &expected.logits, tolerance, what);
         let relative = |values: &[f32]| -> Vec<f32> {
             values.iter().zip(&expected.state).map(|(x, e)| x / (1.0 + e.abs())).collect()
         };
         assert_eq!(self.state.len(), expected.state.len(), "{what}");
-        assert_within(&relative(&self.state), &relative(&expected.state), 1e-4, what);
+        assert_within(&relative(&self.state), &relative(&expected.state), tolerance, what);
     }
 }
 

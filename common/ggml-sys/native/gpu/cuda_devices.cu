@@ -1,0 +1,1 @@
+#include "ggml-cuda.h"
