@@ -16,14 +16,13 @@ pub struct Merging {
 }
 
 /// For a name in `tokenizer.ggml.pre`: its rule, and whether a word that is a token skips merging.
-/// `pixtral` is left to the engine, whose versions disagree on it.
 fn rule_named(name: &str) -> Option<(WordRule, bool)> {
     Some(match name {
         "gpt-2" | "phi-2" | "mpt" | "olmo" | "exaone4" | "modern-bert" | "roberta-bpe"
         | "jina-v2-code" => (WordRule::Gpt2, false),
         "smollm" | "starcoder" | "refact" | "command-r" | "exaone" => (WordRule::SmolLm, false),
-        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "lfm2" | "glm4"
-        | "glm5" => (WordRule::Llama3, true),
+        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "pixtral" | "lfm2"
+        | "glm4" | "glm5" => (WordRule::Llama3, true),
         "dbrx" | "smaug-bpe" | "chatglm-bpe" => (WordRule::Llama3, false),
         "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "hunyuan" => (WordRule::Qwen2, false),
         "qwen35" => (WordRule::Qwen35, false),
@@ -46,7 +45,8 @@ impl Merging {
                 let score = |token: Token| scores.get(token.index()).copied().unwrap_or(0.0);
                 (Merger::by_scores(spellings, score)?, None)
             }
-            "gpt2" => {
+            // The rules are the pinned engine's, and upstream revises them.
+            "gpt2" if option_env!("LLAMA_CPP_DIR").is_none() => {
                 let (rule, whole_words) = rule_named(setting("pre")?)?;
                 let mut merger = Merger::by_pairs(Unit::Byte, spellings, pairs()?)?;
                 merger.keep_whole(|_| whole_words);
