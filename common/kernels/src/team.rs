@@ -32,31 +32,52 @@ impl Team<'_> {
         self.scratch.wrapping_add(self.scratch.addr().wrapping_neg() % LINE + offset).cast()
     }
 
-    /// Meets the other threads, then hands out `0..count` in shrinking runs of at most `longest`,
-    /// so that a slow thread holds up nobody.
+    /// Meets the other threads, then hands out `0..count` in order, one at a time.
     ///
     /// # Safety
     /// The team is valid, its scratch memory was sized by [`Regions`], and this is the
     /// operation's only queue.
-    pub(crate) unsafe fn queue(
+    pub(crate) unsafe fn queue(&self, count: usize) -> impl Iterator<Item = usize> {
+        // SAFETY: the caller's promise.
+        let taken = unsafe { self.start_counters() }(0);
+        std::iter::from_fn(move || Some(taken.fetch_add(1, Relaxed)).filter(|&at| at < count))
+    }
+
+    /// Meets the other threads, then hands out this thread's [`share`](Self::share) of `0..count`
+    /// in shrinking runs, and then whatever the others have left. So a thread mostly works on what
+    /// its own cache holds, and a slow thread holds up nobody.
+    ///
+    /// # Safety
+    /// As for [`queue`](Self::queue).
+    pub(crate) unsafe fn shares(
         &self,
         count: impl FnOnce() -> usize,
-        longest: usize,
     ) -> impl Iterator<Item = Range<usize>> {
-        let next = self.region::<usize>(0);
-        if self.index == 0 {
-            // SAFETY: `Regions` keeps the first line for this, and nobody reads it yet.
-            unsafe { next.write(0) };
-        }
+        // SAFETY: the caller's promise.
+        let counter = unsafe { self.start_counters() };
+        let count = count();
+        (self.index..self.size).chain(0..self.index).flat_map(move |owner| {
+            let (share, taken) = (part(count, owner, self.size), counter(owner));
+            let (first, length) = (share.start, share.len());
+            let end = move |start: usize| start + (length - start).div_ceil(2);
+            std::iter::from_fn(move || {
+                let start =
+                    taken.fetch_update(Relaxed, Relaxed, |at| (at < length).then(|| end(at)));
+                start.ok().map(|start| first + start..first + end(start))
+            })
+        })
+    }
+
+    /// Zeroes a counter for each thread, and meets the others.
+    ///
+    /// # Safety
+    /// As for [`queue`](Self::queue).
+    unsafe fn start_counters<'a>(&'a self) -> impl Fn(usize) -> &'a AtomicUsize {
+        // SAFETY: `Regions` keeps a line for each thread's counter, and nobody reads it yet.
+        unsafe { self.region::<usize>(self.index * LINE).write(0) };
         (self.barrier)();
         // SAFETY: it is initialised and aligned, and from here on only used atomically.
-        let next = unsafe { AtomicUsize::from_ptr(next) };
-        let (count, size) = (count(), self.size);
-        let end = move |start: usize| start + ((count - start) / (2 * size)).clamp(1, longest);
-        std::iter::from_fn(move || {
-            let start = next.fetch_update(Relaxed, Relaxed, |at| (at < count).then(|| end(at)));
-            start.ok().map(|start| start..end(start))
-        })
+        move |thread| unsafe { AtomicUsize::from_ptr(self.region(thread * LINE)) }
     }
 }
 
@@ -69,8 +90,9 @@ pub(crate) fn part(count: usize, index: usize, parts: usize) -> Range<usize> {
 pub(crate) struct Regions(usize);
 
 impl Regions {
-    pub fn new() -> Self {
-        Self(LINE)
+    /// The first lines are for the counters of a team of up to `threads`.
+    pub fn new(threads: usize) -> Self {
+        Self(threads * LINE)
     }
 
     /// Makes room for `count` values, and returns their offset.

@@ -25,8 +25,8 @@ fn input(graph: &mut Graph, shape: &[usize]) -> Tensor {
     graph.floats(GGML_TYPE_F32, shape, &uniform(&mut Rng::with_seed(2), shape.iter().product()))
 }
 
-/// Products of 256 values are about 5, and rounding the inputs moves them by about 0.02.
-const PRODUCT: f32 = 0.15;
+/// Products of 256 values are about 5, and rounding the inputs moves them by 0.02 to 0.05.
+const PRODUCT: f32 = 0.25;
 
 #[test]
 fn products_broadcast_and_follow_strides() {

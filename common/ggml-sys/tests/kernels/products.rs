@@ -85,9 +85,37 @@ impl Case {
         }
     }
 
-    /// Five standard deviations of rounding to a byte, or what 16-bit inputs would give.
+    /// Whether inputs are rounded in groups of 8 whose bytes add up to 124, and not in ggml's blocks.
+    fn in_groups(&self) -> bool {
+        self.format == Format::Q8_0 && Some(self.set) == InstructionSet::avx2()
+    }
+
+    /// Five standard deviations of rounding uniform inputs, or what 16-bit inputs would give.
     fn rounding(&self) -> f64 {
-        if matches!(self.format, Format::F16 | Format::BF16) { 5e-4 } else { 5.0 * 0.29 / 127.0 }
+        match self.format {
+            Format::F16 | Format::BF16 => 5e-4,
+            _ if self.in_groups() => 5.0 * 0.29 * 2.8 / 124.0,
+            _ => 5.0 * 0.29 / 127.0,
+        }
+    }
+
+    /// Inputs that survive quantisation, and so leave a mistake nowhere to hide.
+    fn whole_inputs(&self, random: &mut Rng, count: usize) -> Vec<f32> {
+        if !self.in_groups() {
+            let whole = |index| if index % 32 == 5 { 127.0 } else { random.i8(-127..=127).into() };
+            return (0..count).map(whole).collect();
+        }
+        let mut inputs = vec![0.0; count];
+        for group in 0..count / 8 {
+            let mut bytes = [0.0; 8].map(|_: f32| f32::from(random.i8(-15..=15)));
+            bytes[0] = 124.0 - bytes[1..].iter().map(|byte| byte.max(0.0)).sum::<f32>();
+            random.shuffle(&mut bytes);
+            let factor = [1.0, -1.0, 3.0, -7.0][random.usize(..4)];
+            for (index, byte) in bytes.into_iter().enumerate() {
+                inputs[group / 2 * 16 + index / 2 * 4 + group % 2 * 2 + index % 2] = factor * byte;
+            }
+        }
+        inputs
     }
 }
 
@@ -105,12 +133,7 @@ fn ragged_products_match_the_reference() {
         let (file, routes) = (case.weights(|count| uniform(random, count)), dense(random));
         let inputs = uniform(random, routes.len() * case.shape[0]);
         case.check(&file, &inputs, &routes, case.rounding());
-
-        // Inputs that survive quantisation leave a mistake nowhere to hide.
-        let whole =
-            |index: usize| if index % 32 == 5 { 127.0 } else { random.i8(-127..=127).into() };
-        let inputs: Vec<f32> = (0..inputs.len()).map(whole).collect();
-        case.check(&file, &inputs, &routes, EXACT);
+        case.check(&file, &case.whole_inputs(random, inputs.len()), &routes, EXACT);
     });
 }
 
@@ -132,7 +155,8 @@ fn extreme_values_do_not_overflow() {
         let size = [1e-20, 1.0, 1e5, 1e25][random.usize(..4)];
         inputs.iter_mut().for_each(|input| *input *= size);
         // Equal values all round the same way, so their errors add up. An overflow is far larger.
-        case.check(&file, &inputs, &routes, 10.0 * EXACT);
+        // In groups they are 15.5, which rounds to 16: the most that a group may add up to.
+        case.check(&file, &inputs, &routes, if case.in_groups() { 1.6 } else { 10.0 * EXACT });
     });
 }
 
@@ -146,6 +170,19 @@ fn outliers_and_blocks_of_unlike_size_keep_their_precision() {
         };
         let file = case.weights(&mut spiky);
         case.check(&file, &spiky(routes.len() * case.shape[0]), &routes, case.rounding());
+    });
+}
+
+#[test]
+fn an_input_that_is_not_finite_spoils_only_its_own_row() {
+    cases(8, 2, |random, case| {
+        let (file, routes) = (case.weights(|count| uniform(random, count)), dense(random));
+        let mut inputs = uniform(random, routes.len() * case.shape[0]);
+        let (clean, rows) = (case.multiply(&file, &inputs, &routes), case.shape[1]);
+        inputs[random.usize(..case.shape[0])] = f32::INFINITY;
+        let spoilt = case.multiply(&file, &inputs, &routes);
+        assert!(spoilt[..rows].iter().all(|value| !value.is_finite()), "{:?}", case.format);
+        assert_eq!(spoilt[rows..], clean[rows..]);
     });
 }
 

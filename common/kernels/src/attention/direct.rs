@@ -32,7 +32,7 @@ fn plan(attention: &Attention, threads: usize) -> Plan {
     let list_length = attention.cells.next_multiple_of(16);
     // Split tokens keep a state for every part, and there are fewer than four for each thread.
     let states = threads * attention.tokens.min(4) * attention.heads;
-    let mut regions = Regions::new();
+    let mut regions = Regions::new(threads);
     Plan {
         parts: (2 * threads).div_ceil(attention.tokens).min(threads),
         state_floats,

@@ -25,7 +25,7 @@ fn workspace_floats(attention: &Attention) -> usize {
 }
 
 fn regions(attention: &Attention, threads: usize) -> (usize, usize) {
-    let mut regions = Regions::new();
+    let mut regions = Regions::new(threads);
     (regions.add::<f32>(threads * workspace_floats(attention)), regions.size())
 }
 
@@ -44,7 +44,7 @@ pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
     let scores = values.wrapping_add(CELLS * attention.values.width).cast::<Row<S>>();
     // SAFETY: the caller's promise. Each block goes to one thread, which has its own workspace.
     unsafe {
-        for unit in team.queue(|| blocks * attention.kv_heads, 1).flatten() {
+        for unit in team.queue(blocks * attention.kv_heads) {
             // Late tokens see the most cells, so they go first.
             let first = (blocks - 1 - unit / attention.kv_heads) * size;
             let block = Block::<S> {

@@ -16,7 +16,7 @@ use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
 pub struct Bytes<S, F, const EXPANDED: bool>(PhantomData<(S, F)>);
 
 impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
-    const BIASED: bool = F::OFFSET != 0 && (F::BITS < 8 || S::VNNI);
+    const BIASED: bool = F::OFFSET != 0;
     const EXTRAS_AT: usize = F::BLOCK + 4;
 
     // In an expanded block, counted in vectors.
@@ -66,6 +66,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED>
     const INPUT_BYTES: usize =
         Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / F::GROUP;
     const EXPANDED_BYTES: usize = if EXPANDED { Self::WEIGHT_BYTES } else { 0 };
+    const STREAMS: bool = !EXPANDED;
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
         // SAFETY: every `S` includes AVX2, and the caller gives room for each block.
@@ -153,10 +154,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
                     let input = S::splat_int(load(inputs[token].wrapping_add(column)));
                     for side in 0..2 {
                         let sum = &mut partial[token][side];
-                        *sum = match F::BITS {
-                            8 => S::dot_full(*sum, weights[side], input),
-                            _ => S::dot_small(*sum, weights[side], input),
-                        };
+                        *sum = S::dot_quads(*sum, weights[side], input);
                     }
                 }
                 if F::FACTORS > 0 && (4 * quad + 4).is_multiple_of(F::GROUP) {
@@ -191,9 +189,8 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
                     let total = totals[token][side];
                     let mut product = S::mul(
                         scale,
-                        match (F::FACTORS, F::BITS) {
-                            (0, 8) => S::to_floats(total),
-                            (0, _) => S::to_floats(S::widen(total)),
+                        match F::FACTORS {
+                            0 => S::to_floats(S::widen(total)),
                             _ => S::total(total),
                         },
                     );

@@ -11,6 +11,7 @@ pub struct Floats<F>(PhantomData<F>);
 impl<S: Simd, F: Spec> Kernel<S> for Floats<F> {
     const BLOCK: usize = CHUNK;
     const INPUT_BYTES: usize = 4 * CHUNK;
+    const STREAMS: bool = true;
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
         // SAFETY: the caller gives room for it.

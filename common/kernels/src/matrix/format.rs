@@ -34,7 +34,7 @@ pub trait Spec: 'static {
     const BLOCK: usize = if Self::FACTORS == 0 { CHUNK } else { 256 };
     /// 16-bit scales in a block.
     const SCALES: usize = (Self::BITS < 16) as usize + (Self::MINS > 0) as usize;
-    /// Columns whose products are summed before scaling. With more, `Simd::dot_small` overflows.
+    /// Columns whose products are summed before scaling. With more, `Simd::dot_quads` overflows.
     const GROUP: usize = if Self::FACTORS > 0 && Self::BITS > 4 { 16 } else { CHUNK };
 
     // Where each field starts in a packed block, and where the block ends, in bytes for each row.
@@ -209,7 +209,7 @@ fn move_bits(to: &mut [u8], to_bit: u8, from: &[u8], from_bit: u8, count: u8) {
 
 /// Turns signed bytes into ones that are offset by 128, or back.
 #[inline(always)]
-pub fn flip_signs(bytes: &mut [u8]) {
+fn flip_signs(bytes: &mut [u8]) {
     for eight in bytes.as_chunks_mut().0 {
         *eight = (u64::from_le_bytes(*eight) ^ (0x80 * EACH_BYTE)).to_le_bytes();
     }

@@ -7,7 +7,7 @@
 //! hold the low nibbles of two quads each, and one or two more hold the high bits of all eight.
 //! 16-bit floats lie column by column.
 
-use super::format::{Block, CHUNK, Spec, flip_signs};
+use super::format::{Block, CHUNK, Spec};
 use crate::simd::{Simd, compiled_for, load};
 
 /// Packs blocks in the file's layout into row `lane` of as many blocks of a panel.
@@ -23,7 +23,7 @@ pub unsafe fn pack<S: Simd, F: Spec>(file: &[u8], panel: &mut [u8], lane: usize)
             for (file, packed) in file.chunks_exact(F::FILE_BYTES).zip(blocks) {
                 block.decode::<F>(file);
                 for chunk in block.values.as_chunks_mut().0.iter_mut().take(F::BLOCK / CHUNK) {
-                    to_planes::<S, F>(chunk);
+                    to_planes::<F>(chunk);
                 }
                 each_field::<S, F>(&mut block, lane, |field, at| {
                     packed[at..at + field.len()].copy_from_slice(field)
@@ -48,7 +48,7 @@ pub unsafe fn unpack<S: Simd, F: Spec>(file: &mut [u8], panel: &[u8], lane: usiz
                     field.copy_from_slice(&packed[at..at + field.len()])
                 });
                 for chunk in block.values.as_chunks_mut().0.iter_mut().take(F::BLOCK / CHUNK) {
-                    from_planes::<S, F>(chunk);
+                    from_planes::<F>(chunk);
                 }
                 block.encode::<F>(file);
             }
@@ -91,8 +91,8 @@ const fn high_bits(bits: usize, quad: usize) -> (usize, u32, u32) {
 
 /// Turns a chunk's values into its lane of each vector, in place.
 #[inline(always)]
-fn to_planes<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK]) {
-    map_quads::<S, F>(chunk, |quads, planes| {
+fn to_planes<F: Spec>(chunk: &mut [u8; CHUNK]) {
+    map_quads::<F>(chunk, |quads, planes| {
         for quad in 0..8 {
             planes[quad / 2] |= (quads[quad] & NIBBLES) << (quad % 2 * 4);
             let (plane, shift, mask) = high_bits(F::BITS, quad);
@@ -102,8 +102,8 @@ fn to_planes<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK]) {
 }
 
 #[inline(always)]
-fn from_planes<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK]) {
-    map_quads::<S, F>(chunk, |planes, quads| {
+fn from_planes<F: Spec>(chunk: &mut [u8; CHUNK]) {
+    map_quads::<F>(chunk, |planes, quads| {
         for quad in 0..8 {
             let (plane, shift, mask) = high_bits(F::BITS, quad);
             quads[quad] = planes[quad / 2] >> (quad % 2 * 4) & NIBBLES;
@@ -112,16 +112,14 @@ fn from_planes<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK]) {
     });
 }
 
-/// Applies `map` if values are narrower than a byte. Bytes become signed unless there is VNNI.
+/// Applies `map` if values are narrower than a byte.
 #[inline(always)]
-fn map_quads<S: Simd, F: Spec>(chunk: &mut [u8; CHUNK], map: impl Fn(&[u32; 8], &mut [u32; 8])) {
+fn map_quads<F: Spec>(chunk: &mut [u8; CHUNK], map: impl Fn(&[u32; 8], &mut [u32; 8])) {
     if F::BITS < 8 {
         let quads = chunk.as_chunks_mut().0;
         let mut mapped = [0; 8];
         map(&std::array::from_fn(|quad| u32::from_le_bytes(quads[quad])), &mut mapped);
         quads.iter_mut().zip(mapped).for_each(|(bytes, quad)| *bytes = quad.to_le_bytes());
-    } else if F::BITS == 8 && !S::VNNI {
-        flip_signs(chunk);
     }
 }
 

@@ -3,6 +3,7 @@
 mod bytes;
 mod floats;
 mod format;
+mod groups;
 mod layout;
 mod product;
 mod strip;
@@ -16,9 +17,10 @@ pub use product::{Product, Route};
 use self::bytes::Bytes;
 use self::floats::Floats;
 use self::format::{MAX_FILE_BYTES, Spec};
-use self::strip::Method;
+use self::groups::Groups;
+use self::strip::{Method, TILE};
 use self::words::Words;
-use crate::simd::Simd;
+use crate::simd::{Avx2, Simd};
 use crate::{InstructionSet, dispatch};
 
 /// Everything that depends on the format and the instruction set.
@@ -30,9 +32,9 @@ struct Table {
     packed_bytes: usize,
     pack: unsafe fn(&[u8], &mut [u8], usize),
     unpack: unsafe fn(&mut [u8], &[u8], usize),
-    /// Reads the packed weights in place.
+    /// Reads the packed weights straight from memory.
     few: Method,
-    /// Expands them first.
+    /// Reads them from the cache, and may expand them first.
     many: Method,
     /// The tokens from which `many` is faster.
     threshold: usize,
@@ -57,10 +59,11 @@ impl Table {
     }
 
     const fn quantised<S: Simd, F: Spec>() -> Self {
-        let many = match (F::BITS, S::VNNI) {
-            (8, false) => Method::of::<S, Words<F>>(),
-            _ => Method::of::<S, Bytes<S, F, true>>(),
-        };
+        if F::BITS == 8 && !S::VNNI {
+            let few = Method::of::<Avx2, Groups<true>>();
+            return Self::new::<S, F>(few, Method::of::<Avx2, Groups<false>>(), TILE + 1);
+        }
+        let many = Method::of::<S, Bytes<S, F, true>>();
         Self::new::<S, F>(Method::of::<S, Bytes<S, F, false>>(), many, 9)
     }
 

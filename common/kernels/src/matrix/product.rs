@@ -4,12 +4,14 @@ use std::ops::Range;
 use std::slice;
 
 use super::Matrix;
-use super::format::CHUNK;
 use super::strip::{Ahead, Job, Method, Strip, TILE};
-use crate::team::{LINE, Regions, Team};
+use crate::team::{LINE, Regions, Team, part};
 
 /// Prepared inputs that one pass over the weights may read, so that they stay in cache.
 const BATCH_BYTES: usize = 1 << 20;
+/// With this many tokens for each thread, threads split the tokens and not the rows. ggml splits
+/// other operations that way, and it is slow to hand data from core to core.
+const OWN_TOKENS: usize = 32;
 /// Up to this many bytes of weights for each thread, a barrier costs more than an uneven split does.
 const SMALL_SHARE: usize = 2 << 20;
 
@@ -88,10 +90,10 @@ impl Product<'_> {
         let slab_blocks = blocks.div_ceil(slabs);
         let input_stride = slab_blocks * method.input_bytes;
         let prepared_bytes = (slabs * self.inputs * input_stride).next_multiple_of(LINE);
-        let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(128).next_multiple_of(TILE);
+        let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(128);
         let single = count == 1 && self.inputs == 1 && self.outputs == 1;
         let expanded_bytes = slab_blocks * method.expanded_bytes;
-        let mut regions = Regions::new();
+        let mut regions = Regions::new(threads);
         Plan {
             method,
             solo: single && self.matrix.size() <= threads * SMALL_SHARE,
@@ -104,7 +106,7 @@ impl Product<'_> {
             prepared: regions.add::<u8>(prepared_bytes * if single { threads } else { 1 }),
             jobs: regions.add::<Job>(self.outputs),
             ends: regions.add::<usize>(count),
-            batches: regions.add::<Batch>(count + self.outputs / batch_jobs),
+            batches: regions.add::<Batch>(count + self.outputs / batch_jobs + threads),
             batch_count: regions.add::<usize>(1),
             size: regions.size(),
         }
@@ -138,7 +140,7 @@ impl Product<'_> {
             }
             let pairs = self.matrix.panels.div_ceil(2);
             let count = || pairs * *team.region::<usize>(plan.batch_count);
-            for mut run in team.queue(count, usize::MAX) {
+            for mut run in team.shares(count) {
                 while !run.is_empty() {
                     let batch = &*team.region::<Batch>(plan.batches).add(run.start / pairs);
                     let jobs = team.region::<Job>(plan.jobs).add(batch.jobs.start);
@@ -175,7 +177,7 @@ impl Product<'_> {
     unsafe fn list_batches(&self, plan: &Plan, team: &Team<'_>) {
         let routes = || (0..self.outputs).map(self.route).enumerate();
         // SAFETY: the plan has room for a count for each matrix, a job for each output, and each
-        // matrix's full batches and one more.
+        // matrix's full batches and one more, or up to one more for each thread.
         unsafe {
             let ends = team.region::<usize>(plan.ends);
             ends.write_bytes(0, self.matrix.count);
@@ -188,13 +190,17 @@ impl Product<'_> {
             let (mut start, mut batches) = (0, 0);
             for (matrix, slot) in ends.iter_mut().enumerate() {
                 let end = start + std::mem::replace(slot, start);
-                let size = (end - start).div_ceil((end - start).div_ceil(plan.batch_jobs).max(1));
-                while start < end {
-                    let jobs = start..end.min(start + size.next_multiple_of(TILE));
-                    start = jobs.end;
+                let mut count = (end - start).div_ceil(plan.batch_jobs);
+                if self.matrix.count == 1 && end >= OWN_TOKENS * team.size {
+                    count = count.next_multiple_of(team.size);
+                }
+                for index in 0..count {
+                    let tiles = part((end - start).div_ceil(TILE), index, count);
+                    let jobs = start + TILE * tiles.start..end.min(start + TILE * tiles.end);
                     team.region::<Batch>(plan.batches).add(batches).write(Batch { matrix, jobs });
                     batches += 1;
                 }
+                start = end;
             }
             team.region::<usize>(plan.batch_count).write(batches);
             for (index, Route { input, matrix }) in routes() {
@@ -222,10 +228,11 @@ impl Product<'_> {
         let (method, panel_bytes) = (plan.method, self.matrix.panel_bytes());
         let weights = self.weights.wrapping_add(matrix * self.matrix.panels * panel_bytes);
         let slab_bytes = plan.slab / table.block * table.packed_bytes;
-        let step = slab_bytes.div_ceil(plan.slab / CHUNK * jobs.len().div_ceil(TILE)).min(LINE);
+        let steps = plan.slab / method.ahead_columns * jobs.len().div_ceil(TILE);
+        let step = slab_bytes.div_ceil(steps).min(LINE);
         let pairs = panels.len().div_ceil(2);
         // Memory delivers two distant streams faster than one, but neighbours share output lines.
-        let (stride, gap) = if method.expanded_bytes == 0 { (1, pairs) } else { (2, 1) };
+        let (stride, gap) = if method.streams { (1, pairs) } else { (2, 1) };
         let expanded = [0, 1].map(|side| {
             team.region::<u8>(plan.expanded + (2 * team.index + side) * plan.expanded_bytes)
         });

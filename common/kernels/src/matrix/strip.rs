@@ -2,6 +2,7 @@
 
 use std::mem::MaybeUninit;
 
+use super::format::CHUNK;
 use crate::simd::{
     MAX_LANES, Simd, compiled_for, load, prefetch, prefetch_far, prefetch_to_write, store,
 };
@@ -21,6 +22,10 @@ pub trait Kernel<S: Simd> {
     const INPUT_BYTES: usize;
     /// Bytes that `expand` writes for a block, or zero if `tile` reads packed weights.
     const EXPANDED_BYTES: usize = 0;
+    /// Whether `tile` prefetches its own panels with [`stream`], and not the next with [`Ahead`].
+    const STREAMS: bool = false;
+    /// The columns for which `tile` advances [`Ahead`] once.
+    const AHEAD_COLUMNS: usize = CHUNK;
 
     /// Converts whole chunks of one token's input to the form that `tile` reads.
     unsafe fn prepare(input: &[f32], prepared: *mut u8);
@@ -42,6 +47,8 @@ pub struct Method {
     pub block: usize,
     pub input_bytes: usize,
     pub expanded_bytes: usize,
+    pub streams: bool,
+    pub ahead_columns: usize,
     pub prepare: unsafe fn(&[f32], *mut u8),
     pub expand: unsafe fn(*const u8, usize, *mut u8),
     pub run: unsafe fn(&Strip<'_>),
@@ -53,6 +60,8 @@ impl Method {
             block: K::BLOCK,
             input_bytes: K::INPUT_BYTES,
             expanded_bytes: K::EXPANDED_BYTES,
+            streams: K::STREAMS,
+            ahead_columns: K::AHEAD_COLUMNS,
             prepare: K::prepare,
             expand: K::expand,
             run: run::<S, K>,
@@ -67,7 +76,7 @@ pub struct Job {
     pub output: *mut f32,
 }
 
-/// Fetches the weights that come next from memory, a little at each chunk.
+/// Fetches the weights that come next from memory, a little at a time.
 #[derive(Clone, Copy)]
 pub struct Ahead {
     pub panels: [*const u8; 2],
@@ -111,16 +120,16 @@ pub struct Strip<'a> {
 /// # Safety
 /// The processor has `S`, and the strip describes memory in the forms that `K` reads.
 unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
-    let (tiles, rest) = strip.jobs.as_chunks::<TILE>();
+    let ((tiles, rest), ahead) = (strip.jobs.as_chunks::<TILE>(), &mut { strip.ahead });
     // SAFETY: the caller's promise.
     unsafe {
         if !tiles.is_empty() {
-            run_tiles::<S, K, TILE>(strip, tiles);
+            run_tiles::<S, K, TILE>(strip, tiles, ahead);
         }
         match *rest {
-            [a] => run_tiles::<S, K, 1>(strip, &[[a]]),
-            [a, b] => run_tiles::<S, K, 2>(strip, &[[a, b]]),
-            [a, b, c] => run_tiles::<S, K, 3>(strip, &[[a, b, c]]),
+            [a] => run_tiles::<S, K, 1>(strip, &[[a]], ahead),
+            [a, b] => run_tiles::<S, K, 2>(strip, &[[a, b]], ahead),
+            [a, b, c] => run_tiles::<S, K, 3>(strip, &[[a, b, c]], ahead),
             _ => {}
         }
     }
@@ -132,11 +141,12 @@ unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
 unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
     strip: &Strip<'_>,
     tiles: &[[Job; TOKENS]],
+    resumed: &mut Ahead,
 ) {
     // SAFETY: the caller's promise. Only rows that exist are written.
     unsafe {
         compiled_for!(S, {
-            let mut ahead = strip.ahead;
+            let mut ahead = *resumed;
             for (index, jobs) in tiles.iter().enumerate() {
                 for job in tiles.get(index + 1).into_iter().flatten() {
                     let input = strip.inputs.wrapping_add(job.input * strip.input_stride);
@@ -161,6 +171,7 @@ unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
                     }
                 }
             }
+            *resumed = ahead;
         })
     }
 }

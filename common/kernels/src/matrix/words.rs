@@ -1,8 +1,8 @@
-//! Multiplies many tokens in 16-bit fixed point.
+//! Multiplies many tokens by 16-bit floats, in 16-bit fixed point.
 //!
-//! That is twice as fast as floats, and without VNNI also faster than full bytes. Each block of
-//! weights and of inputs is scaled to a Euclidean length of at most √2³¹, so by the Cauchy-Schwarz
-//! inequality their product fits 32 bits. A typical value keeps over 12 bits, where an F16 has 11.
+//! That is twice as fast as floats. Each block of weights and of inputs is scaled to a Euclidean
+//! length of at most √2³¹, so by the Cauchy-Schwarz inequality their product fits 32 bits. A typical
+//! value keeps over 12 bits, where an F16 has 11.
 //!
 //! A block is a scale, a correction for `Simd::dot_two_pairs`, and then for every four columns the
 //! pair of the even ones and the pair of the odd ones.
@@ -11,7 +11,7 @@ use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
 use super::floats::load_column;
-use super::format::{CHUNK, Q8_0, Spec};
+use super::format::{CHUNK, Spec};
 use super::strip::{Ahead, Kernel, Sums};
 use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
 
@@ -46,7 +46,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
     }
 
     unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
-        // SAFETY: the caller gives that many columns of each. Q8_0 comes here only with AVX2.
+        // SAFETY: the caller gives that many columns of each.
         unsafe {
             compiled_for!(S, {
                 for index in 0..columns.div_ceil(BLOCK) {
@@ -54,10 +54,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
                         packed.wrapping_add(index * BLOCK / CHUNK * F::PACKED_BYTES * S::LANES);
                     let to = expanded.wrapping_add(index * SLOTS * S::BYTES);
                     let columns = BLOCK.min(columns - index * BLOCK);
-                    match F::BITS {
-                        16 => expand_floats::<S, F>(from, columns, to.cast()),
-                        _ => expand_bytes(from, columns / CHUNK, to.cast()),
-                    }
+                    expand_block::<S, F>(from, columns, to.cast());
                 }
             })
         }
@@ -168,7 +165,7 @@ unsafe fn quantise(block: &[f32], to: *mut i32) {
 /// # Safety
 /// The processor has `S`, `from` has that many packed columns, and `to` has room for a block.
 #[inline(always)]
-unsafe fn expand_floats<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *mut S::Ints) {
+unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *mut S::Ints) {
     // SAFETY: the caller's promise.
     unsafe {
         let (mut largest, mut squares) = ([S::splat(0.0); 4], [S::splat(0.0); 4]);
@@ -197,40 +194,5 @@ unsafe fn expand_floats<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *
         }
         store(to, S::div(S::splat(1.0), gain));
         store(to.wrapping_add(1), S::sub_ints(S::splat_int(0), crossed));
-    }
-}
-
-/// Brings up to eight Q8_0 blocks to one scale.
-///
-/// # Safety
-/// The processor has AVX2, `from` has that many packed blocks, and `to` has room for one of words.
-#[inline(always)]
-unsafe fn expand_bytes(from: *const u8, blocks: usize, to: *mut __m256i) {
-    let block = |index: usize| from.wrapping_add(index * Q8_0::PACKED_BYTES * Avx2::LANES);
-    // SAFETY: the caller's promise.
-    unsafe {
-        let (mut largest, mut not_finite) = (Avx2::splat(TINY), Avx2::splat(0.0));
-        for index in 0..blocks {
-            let scale = Avx2::load_f16(block(index));
-            largest = Avx2::max(largest, Avx2::abs(scale));
-            not_finite = Avx2::mul_add(scale, Avx2::splat(0.0), not_finite);
-        }
-        let gain = Avx2::div(Avx2::splat(SAFE_VALUE), largest);
-        let mut crossed = _mm256_setzero_si256();
-        for index in 0..blocks {
-            let factors = Avx2::round(Avx2::mul(Avx2::load_f16(block(index)), gain));
-            let factors = Avx2::pair(factors, factors);
-            let values = block(index).wrapping_add(Q8_0::VALUES_AT * Avx2::LANES).cast::<__m256i>();
-            for quad in 0..8 {
-                // With a byte in the top of a word, this gives `byte * factor / 128`.
-                let bytes = load(values.wrapping_add(quad));
-                let even = _mm256_mulhrs_epi16(_mm256_slli_epi16::<8>(bytes), factors);
-                let odd = _mm256_mulhrs_epi16(Avx2::and(bytes, _mm256_set1_epi16(!0xFF)), factors);
-                store(to.wrapping_add(2 + 16 * index + 2 * quad), [even, odd]);
-                crossed = Avx2::dot_pairs(crossed, even, odd);
-            }
-        }
-        store(to, Avx2::mul_add(largest, Avx2::splat(128.0 / SAFE_VALUE), not_finite));
-        store(to.wrapping_add(1), Avx2::sub_ints(_mm256_setzero_si256(), crossed));
     }
 }

@@ -1,7 +1,7 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use super::{Simd, load, operations, store};
+use super::{Simd, align_stack, load, operations, store};
 
 pub struct Avx2;
 
@@ -18,6 +18,7 @@ impl Simd for Avx2 {
     #[inline(never)]
     #[target_feature(enable = "avx2,fma,f16c")]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
+        align_stack();
         work()
     }
 
@@ -81,13 +82,8 @@ impl Simd for Avx2 {
             _mm256_add_epi16(weights[1], inputs[0]),
         );
 
-        dot_small(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
+        dot_quads(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
             pin(_mm256_add_epi16(partial, _mm256_maddubs_epi16(weights, inputs)));
-        dot_full(sums: Ints, weights: Ints, inputs: Ints) -> Ints = Self::dot_pairs(
-            sums,
-            _mm256_maddubs_epi16(_mm256_abs_epi8(weights), _mm256_sign_epi8(inputs, weights)),
-            _mm256_set1_epi16(1),
-        );
         widen(partial: Ints) -> Ints = _mm256_madd_epi16(partial, _mm256_set1_epi16(1));
         load_factors(from: *const u8) -> Ints = {
             let factors = _mm256_cvtepi8_epi32(_mm_cvtsi64_si128(load(from)));
@@ -111,7 +107,7 @@ fn sum_halves(a: Floats, b: Floats, c: Floats, d: Floats) -> Floats {
 /// Hides a sum from the optimiser, which would regroup the additions and run out of registers.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn pin(mut sum: Ints) -> Ints {
+pub fn pin(mut sum: Ints) -> Ints {
     // SAFETY: it is only a comment.
     unsafe { asm!("/* {} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
     sum

@@ -1,6 +1,6 @@
 use std::arch::x86_64::*;
 
-use super::{Avx2, Simd, load, operations, store};
+use super::{Avx2, Simd, align_stack, load, operations, store};
 
 pub struct Avx512;
 
@@ -17,6 +17,7 @@ impl Simd for Avx512 {
     #[inline(never)]
     #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
+        align_stack();
         work()
     }
 
@@ -69,10 +70,8 @@ impl Simd for Avx512 {
         dot_two_pairs(sums: Ints, weights: [Ints; 2], inputs: [Ints; 2]) -> Ints =
             Self::dot_pairs(Self::dot_pairs(sums, weights[0], inputs[0]), weights[1], inputs[1]);
 
-        dot_small(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
+        dot_quads(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
             _mm512_dpbusd_epi32(partial, weights, inputs);
-        dot_full(sums: Ints, weights: Ints, inputs: Ints) -> Ints =
-            _mm512_dpbusd_epi32(sums, weights, inputs);
         // Factors and totals are floats here, because partial sums outgrow a word.
         load_factors(from: *const u8) -> Ints =
             _mm512_castps_si512(_mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(load(from))));

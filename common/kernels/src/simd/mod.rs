@@ -7,7 +7,7 @@ use std::arch::asm;
 use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
 use std::f32::consts::LN_2;
 
-pub use avx2::Avx2;
+pub use avx2::{Avx2, pin};
 pub use avx512::Avx512;
 
 /// The most lanes that any instruction set has.
@@ -77,12 +77,10 @@ pub trait Simd: 'static {
         inputs: [Self::Ints; 2],
     ) -> Self::Ints;
 
-    /// Adds the dot products of quads, unsigned weights of up to 6 bits by signed inputs, to
-    /// *partial* sums. Without VNNI those are pairs, whose words wrap around.
-    unsafe fn dot_small(partial: Self::Ints, weights: Self::Ints, inputs: Self::Ints)
+    /// Adds the dot products of quads, unsigned weights by signed inputs, to *partial* sums.
+    /// Without VNNI those are pairs, whose words wrap around, and two products must fit a word.
+    unsafe fn dot_quads(partial: Self::Ints, weights: Self::Ints, inputs: Self::Ints)
     -> Self::Ints;
-    /// Adds the dot products of quads to 32-bit sums. Weights are unsigned only with VNNI.
-    unsafe fn dot_full(sums: Self::Ints, weights: Self::Ints, inputs: Self::Ints) -> Self::Ints;
     /// Turns partial sums into 32-bit ones.
     unsafe fn widen(partial: Self::Ints) -> Self::Ints;
     /// Reads a signed byte for each lane, in the form that `add_scaled` takes.
@@ -124,6 +122,15 @@ macro_rules! compiled_for {
     };
 }
 pub(crate) use compiled_for;
+
+/// Without an aligned local, the compiler spills vectors to a stack that is aligned to 16 bytes.
+/// In the runs where a spill then straddles two pages, a kernel loses a fifth of its speed.
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Line(#[allow(dead_code)] u8);
+    std::hint::black_box(&mut Line(0));
+}
 
 /// Spares `load` and `store` the checks that debug assertions add to `read_unaligned`.
 #[repr(C, packed)]
