@@ -10,12 +10,14 @@
 
 mod attention;
 mod matrix;
+mod rotary;
 mod rows;
 mod simd;
 mod team;
 
 pub use attention::{Attention, Heads};
 pub use matrix::{Format, Matrix, Product, Route};
+pub use rotary::Rotary;
 pub use rows::RowFunction;
 pub use team::Team;
 

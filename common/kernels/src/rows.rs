@@ -14,6 +14,8 @@ pub enum RowFunction {
     Norm(f32),
     /// GELU, in its tanh form.
     Gelu,
+    /// `1 / (1 + exp(-x))`.
+    Sigmoid,
     /// `x * sigmoid(x)`.
     Silu,
     /// Stores the row as 16-bit floats.
@@ -73,6 +75,7 @@ impl Row {
                         let cubic = S::mul_add(S::mul(x, S::splat(0.044715)), S::mul(x, x), x);
                         gate::<S>(x, cubic, 2.0 * FRAC_2_SQRT_PI * FRAC_1_SQRT_2)
                     }
+                    RowFunction::Sigmoid => gate::<S>(S::splat(1.0), x, 1.0),
                     RowFunction::Silu => gate::<S>(x, x, 1.0),
                     RowFunction::ToF16 => {
                         S::store_f16(self.output.wrapping_add(2 * at), x);

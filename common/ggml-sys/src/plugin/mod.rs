@@ -4,6 +4,7 @@
 //! it from unwinding into C++.
 
 mod operation;
+mod rope;
 mod rowwise;
 mod tensor;
 

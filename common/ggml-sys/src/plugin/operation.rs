@@ -4,6 +4,7 @@ use std::slice;
 
 use kernels::{Attention, Heads, Matrix, Product, Route, Team};
 
+use super::rope::Rope;
 use super::rowwise::Rowwise;
 use super::tensor::{float_parameter, has_rows_of, is_dense_floats, row, row_count, shape};
 use super::{SET, matrix};
@@ -14,6 +15,7 @@ pub enum Operation<'a> {
     /// Looks up rows of a packed table.
     Rows(Operands<'a>),
     Attention(Attention),
+    Rope(Rope<'a>),
     Rowwise(Rowwise<'a>),
 }
 
@@ -59,6 +61,7 @@ impl<'a> Operation<'a> {
                 attention(node, [source(0)?, source(1)?, source(2)?], source(3), source(4))
                     .map(Self::Attention)
             }
+            (GGML_OP_ROPE, false) => Rope::of(node, [0, 1, 2].map(source)).map(Self::Rope),
             (_, false) => Rowwise::of(node, [source(0), source(1)]).map(Self::Rowwise),
             _ => None,
         }
@@ -69,7 +72,7 @@ impl<'a> Operation<'a> {
             Self::Product(operands) => operands.product(|product| product.scratch_size(threads)),
             Self::Rows(operands) => threads * operands.row_stride(),
             Self::Attention(attention) => attention.scratch_size(threads),
-            Self::Rowwise(_) => 0,
+            Self::Rope(_) | Self::Rowwise(_) => 0,
         }
     }
 
@@ -82,6 +85,7 @@ impl<'a> Operation<'a> {
                 Self::Product(operands) => operands.product(|product| product.run(team)),
                 Self::Rows(operands) => operands.look_up(team),
                 Self::Attention(attention) => attention.run(team),
+                Self::Rope(rope) => rope.run(team),
                 Self::Rowwise(rowwise) => rowwise.run(team),
             }
         }

@@ -22,6 +22,7 @@ impl<'a> Rowwise<'a> {
             (GGML_OP_RMS_NORM, _) => (RowFunction::RmsNorm(float_parameter(node, 0)), None),
             (GGML_OP_NORM, _) => (RowFunction::Norm(float_parameter(node, 0)), None),
             (GGML_OP_UNARY, GGML_UNARY_OP_GELU) => (RowFunction::Gelu, None),
+            (GGML_OP_UNARY, GGML_UNARY_OP_SIGMOID) => (RowFunction::Sigmoid, None),
             (GGML_OP_GLU, GGML_GLU_OP_GEGLU) => (RowFunction::Gelu, Some(sources[1]?)),
             (GGML_OP_GLU, GGML_GLU_OP_SWIGLU) => (RowFunction::Silu, Some(sources[1]?)),
             (GGML_OP_CPY, _) => (RowFunction::ToF16, None),

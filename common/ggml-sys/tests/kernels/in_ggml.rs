@@ -82,6 +82,43 @@ fn uses_that_no_kernel_covers_still_see_ggml_s_layout() {
 }
 
 #[test]
+fn rotary_embeddings_agree_with_ggml_s() {
+    for seed in 0..16 {
+        // The kernels take only heads that are turned whole, so ggml gets two values more.
+        let [actual, expected] = [0, 2].map(|spare| {
+            let (random, mut graph) = (&mut Rng::with_seed(seed), Graph::new());
+            let (width, tokens) = (16 * random.usize(1..9), random.usize(1..8));
+            let mode = if random.bool() { GGML_ROPE_TYPE_NEOX } else { GGML_ROPE_TYPE_NORMAL };
+            let heads = uniform(random, width * 3 * tokens);
+            let heads = heads.chunks(width).flat_map(|head| [head, &head[..spare]].concat());
+            let shape = [width + spare, 3, tokens];
+            let heads = graph.floats(GGML_TYPE_F32, &shape, &heads.collect::<Vec<_>>());
+            let positions: Vec<i32> = (0..tokens).map(|_| random.i32(-50..200)).collect();
+            let positions = graph.stored(GGML_TYPE_I32, &[tokens], &positions, false);
+            let divisors: Vec<f32> = (0..width).map(|pair| 1.0 + pair as f32 / 8.0).collect();
+            let divisors = graph.floats(GGML_TYPE_F32, &[width], &divisors);
+            let divisors = if random.bool() { divisors } else { std::ptr::null_mut() };
+            let rope = if random.bool() { ggml_rope_ext } else { ggml_rope_ext_inplace };
+            let (context, dims, mode) = (graph.context, width as i32, mode as i32);
+            // SAFETY: the shapes agree.
+            let result = unsafe {
+                rope(
+                    context, heads, positions, divisors, dims, mode, 0, 1e4, 0.7, 0.0, 1.2, 32.0,
+                    1.0,
+                )
+            };
+            let turned = graph.compute(result, 3);
+            turned
+                .chunks(width + spare)
+                .flat_map(|head| &head[..width])
+                .copied()
+                .collect::<Vec<_>>()
+        });
+        assert_close(&actual, &expected, 1e-4, &format!("seed {seed}"));
+    }
+}
+
+#[test]
 fn attention_agrees_with_ggml_s() {
     for seed in 0..24 {
         // The kernels take only a 16-bit cache.
@@ -125,7 +162,7 @@ fn norms_and_activations_agree_with_ggml_s() {
     type Build = unsafe fn(*mut ggml_context, Tensor, Tensor, Tensor) -> Tensor;
     // ggml's GELU looks its values up in a table of 16-bit floats.
     // SAFETY: `x` and `y` have one shape, and `row` is as wide.
-    let cases: [(&str, f32, Build); 9] = unsafe {
+    let cases: [(&str, f32, Build); 10] = unsafe {
         [
             ("rms norm", 1e-5, |c, x, _, _| ggml_rms_norm(c, x, 1e-2)),
             ("scaled norm", 1e-4, |c, x, _, row| ggml_mul(c, ggml_rms_norm(c, x, 1e-5), row)),
@@ -133,6 +170,7 @@ fn norms_and_activations_agree_with_ggml_s() {
             ("norm", 1e-5, |c, x, _, _| ggml_norm(c, ggml_sqr(c, x), 1e-2)),
             ("gelu", 1e-2, |c, x, _, _| ggml_gelu(c, x)),
             ("gelu in place", 1e-2, |c, x, _, _| ggml_gelu_inplace(c, ggml_scale(c, x, 1e4))),
+            ("sigmoid", 1e-5, |c, x, _, _| ggml_sigmoid(c, x)),
             ("geglu", 1e-1, |c, x, y, _| ggml_geglu_split(c, x, y)),
             ("swiglu", 1e-4, |c, x, y, _| ggml_swiglu_split(c, x, y)),
             ("to f16", 0.0, |c, x, _, _| {

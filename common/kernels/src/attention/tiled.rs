@@ -7,7 +7,10 @@ use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
 use super::{Attention, Heads, reciprocal};
-use crate::simd::{MAX_LANES, Simd, compiled_for, exp2, load, prefetch_far, store, unroll};
+use crate::simd::{
+    Avx2, MAX_LANES, Simd, compiled_for, exp2, load, prefetch_far, prefetch_to_write, store,
+    transpose, unroll,
+};
 use crate::team::{LINE, Regions, Team};
 
 /// Cells in a tile.
@@ -95,10 +98,14 @@ impl<S: Simd> Block<'_, S> {
         // SAFETY: the caller's promise.
         unsafe {
             for panel in panels.iter().flatten() {
+                self.prefetch_queries(panel);
+            }
+            for panel in panels.iter().flatten() {
                 self.begin(panel);
             }
             for first in (0..attention.cells).step_by(CELLS) {
                 let mut converted = false;
+                let mut ahead = first + CELLS..attention.cells.min(first + 2 * CELLS);
                 for panel in panels.iter().flatten() {
                     let (seen, plain) = self.scan(panel, first);
                     if seen == 0 {
@@ -109,9 +116,9 @@ impl<S: Simd> Block<'_, S> {
                         self.convert(&attention.values, first, self.values);
                     }
                     let cells = seen.trailing_zeros() as usize..seen.ilog2() as usize + 1;
-                    compiled_for!(S, self.score(panel, cells.clone()));
+                    compiled_for!(S, self.score(panel, cells.clone(), &mut ahead));
                     self.adjust(panel, first, cells.clone(), plain);
-                    compiled_for!(S, self.accumulate(panel, cells));
+                    compiled_for!(S, self.accumulate(panel, cells, &mut ahead));
                 }
             }
             for panel in panels.iter().flatten() {
@@ -139,21 +146,57 @@ impl<S: Simd> Block<'_, S> {
         }
     }
 
+    /// Another core may have written them.
+    #[inline(always)]
+    fn prefetch_queries(&self, panel: &Panel<S>) {
+        let attention = self.attention;
+        for &(token, head) in &panel.lanes[..panel.count] {
+            for line in 0..(4 * attention.keys.width).div_ceil(LINE) {
+                prefetch_far(attention.queries.at(token, head).wrapping_add(line * LINE));
+            }
+        }
+    }
+
+    /// Prefetches the first few of these cells, and drops them from the range.
+    #[inline(always)]
+    fn prefetch_cells(&self, cells: &mut Range<usize>) {
+        for cell in cells.take(3) {
+            for heads in [&self.attention.keys, &self.attention.values] {
+                for line in 0..(2 * heads.width).div_ceil(LINE) {
+                    prefetch_far(heads.at(cell, self.kv_head).wrapping_add(line * LINE));
+                }
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn begin(&self, panel: &Panel<S>) {
         let attention = self.attention;
-        let scale = attention.scale * LOG2_E;
         // SAFETY: the caller's promise.
         unsafe {
+            let scale = Avx2::splat(attention.scale * LOG2_E);
             panel.outputs.write_bytes(0, attention.values.width);
+            for (octet, lanes) in panel.lanes[..Self::WIDTH].as_chunks::<8>().0.iter().enumerate() {
+                let queries = lanes.map(|(token, head)| attention.queries.at(token, head));
+                for first in (0..attention.keys.width).step_by(8) {
+                    let mut rows = [scale; 8];
+                    for lane in 0..8 {
+                        rows[lane] = Avx2::mul(load(queries[lane].add(4 * first)), scale);
+                    }
+                    for (index, row) in transpose(rows).into_iter().enumerate() {
+                        store(panel.queries.add(first + index).cast::<[f32; 8]>().add(octet), row);
+                    }
+                }
+            }
             for (lane, &(token, head)) in panel.lanes[..Self::WIDTH].iter().enumerate() {
                 let cell = |row: *mut Row<S>| row.cast::<f32>().wrapping_add(lane);
-                let query = attention.queries.at(token, head).cast::<f32>();
-                for index in 0..attention.keys.width {
-                    *cell(panel.queries.wrapping_add(index)) = *query.wrapping_add(index) * scale;
-                }
                 (*cell(panel.largest), *cell(panel.sum)) = attention.start(head);
                 *cell(panel.slope) = attention.slope(head);
+                for line in 0..(4 * attention.values.width).div_ceil(LINE) {
+                    prefetch_to_write(
+                        attention.output_at(token, head).wrapping_byte_add(line * LINE),
+                    );
+                }
             }
         }
     }
@@ -179,9 +222,6 @@ impl<S: Simd> Block<'_, S> {
     unsafe fn convert(&self, heads: &Heads, first: usize, to: *mut f32) {
         for cell in 0..CELLS.min(self.attention.cells - first) {
             let from = heads.at(first + cell, self.kv_head);
-            for line in 0..(2 * heads.width).div_ceil(LINE) {
-                prefetch_far(from.wrapping_add(CELLS * heads.position_stride + line * LINE));
-            }
             for index in (0..heads.width / S::LANES).map(|vector| vector * S::LANES) {
                 let to = to.wrapping_add(cell * heads.width + index);
                 // SAFETY: the caller's promise.
@@ -191,12 +231,14 @@ impl<S: Simd> Block<'_, S> {
     }
 
     #[inline(always)]
-    unsafe fn score(&self, panel: &Panel<S>, cells: Range<usize>) {
+    unsafe fn score(&self, panel: &Panel<S>, cells: Range<usize>, ahead: &mut Range<usize>) {
         let width = self.attention.keys.width;
         let keys = self.keys.wrapping_add(cells.start * width);
         let scores = self.scores.wrapping_add(cells.start);
+        let (keys, queries) =
+            ((keys.cast_const(), [width, 1]), (panel.queries.cast_const(), width));
         // SAFETY: the caller's promise.
-        unsafe { multiply::<S>(scores, cells.len(), None, keys, [width, 1], panel.queries, width) }
+        unsafe { self.multiply(scores, cells.len(), None, keys, queries, ahead) }
     }
 
     /// Applies the soft cap and the mask.
@@ -233,7 +275,7 @@ impl<S: Simd> Block<'_, S> {
 
     /// Turns scores into weights, and adds the weighted values to the outputs.
     #[inline(always)]
-    unsafe fn accumulate(&self, panel: &Panel<S>, cells: Range<usize>) {
+    unsafe fn accumulate(&self, panel: &Panel<S>, cells: Range<usize>, ahead: &mut Range<usize>) {
         let width = self.attention.values.width;
         // SAFETY: the caller's promise.
         unsafe {
@@ -254,68 +296,77 @@ impl<S: Simd> Block<'_, S> {
                 }
             }
             (*panel.largest, *panel.sum) = (largest, sum);
-            let values = self.values.add(cells.start * width);
-            let (weights, depth) = (scores.as_ptr(), scores.len());
-            multiply::<S>(panel.outputs, width, Some(decay), values, [1, width], weights, depth);
+            let values = (self.values.add(cells.start * width).cast_const(), [1, width]);
+            let weights = (scores.as_ptr(), scores.len());
+            self.multiply(panel.outputs, width, Some(decay), values, weights, ahead);
         }
     }
 
     #[inline(always)]
     unsafe fn finish(&self, panel: &Panel<S>) {
-        for (lane, &(token, head)) in panel.lanes[..panel.count].iter().enumerate() {
-            let cell = |row: *mut Row<S>| row.cast::<f32>().wrapping_add(lane);
-            let output = self.attention.output_at(token, head);
-            // SAFETY: the caller's promise.
-            unsafe {
-                let scale = reciprocal(*cell(panel.sum));
-                for index in 0..self.attention.values.width {
-                    *output.wrapping_add(index) = *cell(panel.outputs.wrapping_add(index)) * scale;
+        let attention = self.attention;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for (octet, lanes) in panel.lanes[..panel.count].chunks(8).enumerate() {
+                let part = |row: *mut Row<S>| row.cast::<[f32; 8]>().wrapping_add(octet);
+                let scales = load(&(*part(panel.sum)).map(reciprocal));
+                for first in (0..attention.values.width).step_by(8) {
+                    let mut rows = [scales; 8];
+                    for index in 0..8 {
+                        rows[index] =
+                            Avx2::mul(load(part(panel.outputs.add(first + index))), scales);
+                    }
+                    for (&(token, head), row) in lanes.iter().zip(transpose(rows)) {
+                        store(attention.output_at(token, head).add(first), row);
+                    }
                 }
             }
         }
     }
-}
 
-/// For each `i` below `count`: `to[i] = decay * to[i] + Σ scalars[i, j] * rows[j]`, over `j` below
-/// `depth`. `strides` are those of `i` and `j`. Without a decay, `to` is not read.
-#[inline(always)]
-unsafe fn multiply<S: Simd>(
-    to: *mut Row<S>,
-    count: usize,
-    decay: Option<Row<S>>,
-    scalars: *const f32,
-    strides: [usize; 2],
-    rows: *const Row<S>,
-    depth: usize,
-) {
-    let mut done = 0;
-    unroll!(height in [6, 4, 2, 1] {
-        while count - done >= height {
-            let (to, scalars) = (to.wrapping_add(done), scalars.wrapping_add(done * strides[0]));
-            // SAFETY: the caller's promise.
-            unsafe {
-                let mut sums = [[S::splat(0.0); 2]; 6];
-                for step in 0..depth {
-                    let row: Row<S> = load(rows.wrapping_add(step));
+    /// For each `i` below `count`: `to[i] = decay * to[i] + Σ scalars[i, j] * rows[j]`, over `j` below
+    /// `depth`. `strides` are those of `i` and `j`. Without a decay, `to` is not read. Meanwhile it
+    /// prefetches the cells `ahead`.
+    #[inline(always)]
+    unsafe fn multiply(
+        &self,
+        to: *mut Row<S>,
+        count: usize,
+        decay: Option<Row<S>>,
+        (scalars, strides): (*const f32, [usize; 2]),
+        (rows, depth): (*const Row<S>, usize),
+        ahead: &mut Range<usize>,
+    ) {
+        let mut done = 0;
+        unroll!(height in [6, 4, 2, 1] {
+            while count - done >= height {
+                self.prefetch_cells(ahead);
+                let (to, scalars) = (to.wrapping_add(done), scalars.wrapping_add(done * strides[0]));
+                // SAFETY: the caller's promise.
+                unsafe {
+                    let mut sums = [[S::splat(0.0); 2]; 6];
+                    for step in 0..depth {
+                        let row: Row<S> = load(rows.wrapping_add(step));
+                        for index in 0..height {
+                            let at = index.wrapping_mul(strides[0]).wrapping_add(step.wrapping_mul(strides[1]));
+                            let scalar = S::splat(load(scalars.wrapping_add(at)));
+                            for side in 0..2 {
+                                sums[index][side] = S::mul_add(row[side], scalar, sums[index][side]);
+                            }
+                        }
+                    }
                     for index in 0..height {
-                        let at = index.wrapping_mul(strides[0]).wrapping_add(step.wrapping_mul(strides[1]));
-                        let scalar = S::splat(load(scalars.wrapping_add(at)));
-                        for side in 0..2 {
-                            sums[index][side] = S::mul_add(row[side], scalar, sums[index][side]);
+                        if let Some(decay) = decay {
+                            let old: Row<S> = load(to.wrapping_add(index));
+                            for side in 0..2 {
+                                sums[index][side] = S::mul_add(old[side], decay[side], sums[index][side]);
+                            }
                         }
+                        store(to.wrapping_add(index), sums[index]);
                     }
                 }
-                for index in 0..height {
-                    if let Some(decay) = decay {
-                        let old: Row<S> = load(to.wrapping_add(index));
-                        for side in 0..2 {
-                            sums[index][side] = S::mul_add(old[side], decay[side], sums[index][side]);
-                        }
-                    }
-                    store(to.wrapping_add(index), sums[index]);
-                }
+                done += height;
             }
-            done += height;
-        }
-    });
+        });
+    }
 }

@@ -8,7 +8,7 @@ use super::strip::{Ahead, Job, Method, Strip, TILE};
 use crate::team::{LINE, Regions, Team, part};
 
 /// Prepared inputs that one pass over the weights may read, so that they stay in cache.
-const BATCH_BYTES: usize = 1 << 20;
+const BATCH_BYTES: usize = 384 << 10;
 /// With this many tokens for each thread, threads split the tokens and not the rows. ggml splits
 /// other operations that way, and it is slow to hand data from core to core.
 const OWN_TOKENS: usize = 32;

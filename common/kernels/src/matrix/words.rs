@@ -24,6 +24,8 @@ const MAX_LENGTH: f32 = 46300.0;
 const SAFE_VALUE: f32 = 2893.0;
 /// So that a weight plus an input fits a word.
 const MAX_VALUE: f32 = 16383.0;
+/// Adding this rounds to a whole number, and leaves it in the low word.
+const ROUNDER: f32 = (3 << 22) as f32;
 /// Keeps scales and their inverses finite.
 const TINY: f32 = 1e-30;
 
@@ -33,6 +35,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
     const BLOCK: usize = BLOCK;
     const INPUT_BYTES: usize = 4 * SLOTS;
     const EXPANDED_BYTES: usize = S::BYTES * SLOTS;
+    const AHEAD_COLUMNS: usize = CHUNK / 2;
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
         // SAFETY: every `S` includes AVX2, and the caller gives room for each block.
@@ -83,8 +86,10 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
                     }
                 }
                 for chunk in 0..BLOCK.min(columns - block * BLOCK) / CHUNK {
-                    ahead.advance();
                     unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
+                        if quad.is_multiple_of(4) {
+                            ahead.advance();
+                        }
                         let slot = start + 2 + 16 * chunk + 2 * quad;
                         let weights = [load(weight(0, slot)), load(weight(1, slot))];
                         for token in 0..TOKENS {
@@ -184,7 +189,8 @@ unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *m
         for quad in 0..columns / 4 {
             let mut words = [S::splat_int(0); 4];
             for index in 0..4 {
-                words[index] = S::round(S::mul(load_column::<S, F>(from, 4 * quad + index), gain));
+                let values = load_column::<S, F>(from, 4 * quad + index);
+                words[index] = load(&S::mul_add(values, gain, S::splat(ROUNDER)));
             }
             let (even, odd) = (S::pair(words[0], words[2]), S::pair(words[1], words[3]));
             store(to.wrapping_add(2 + 2 * quad), [even, odd]);

@@ -104,6 +104,27 @@ fn sum_halves(a: Floats, b: Floats, c: Floats, d: Floats) -> Floats {
     _mm256_add_ps(_mm256_shuffle_ps::<0x44>(ab, cd), _mm256_shuffle_ps::<0xEE>(ab, cd))
 }
 
+#[inline]
+#[target_feature(enable = "avx2")]
+pub fn transpose([a, b, c, d, e, f, g, h]: [Floats; 8]) -> [Floats; 8] {
+    let within_halves = |a, b, c, d| {
+        let (low, high) = (_mm256_unpacklo_ps(a, b), _mm256_unpackhi_ps(a, b));
+        let (next_low, next_high) = (_mm256_unpacklo_ps(c, d), _mm256_unpackhi_ps(c, d));
+        [
+            _mm256_shuffle_ps::<0x44>(low, next_low),
+            _mm256_shuffle_ps::<0xEE>(low, next_low),
+            _mm256_shuffle_ps::<0x44>(high, next_high),
+            _mm256_shuffle_ps::<0xEE>(high, next_high),
+        ]
+    };
+    let (top, bottom, mut columns) = (within_halves(a, b, c, d), within_halves(e, f, g, h), [a; 8]);
+    for index in 0..4 {
+        columns[index] = _mm256_permute2f128_ps::<0x20>(top[index], bottom[index]);
+        columns[index + 4] = _mm256_permute2f128_ps::<0x31>(top[index], bottom[index]);
+    }
+    columns
+}
+
 /// Hides a sum from the optimiser, which would regroup the additions and run out of registers.
 #[inline]
 #[target_feature(enable = "avx2")]

@@ -7,7 +7,7 @@ use std::arch::asm;
 use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
 use std::f32::consts::LN_2;
 
-pub use avx2::{Avx2, pin};
+pub use avx2::{Avx2, pin, transpose};
 pub use avx512::Avx512;
 
 /// The most lanes that any instruction set has.
