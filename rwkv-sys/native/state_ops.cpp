@@ -8,12 +8,7 @@
 namespace lmrs_rwkv {
 namespace {
 
-// One thread's share of some items.
 struct Share {
-    Share(int64_t items, int thread, int threads) :
-        begin(items * thread / threads),
-        end(items * (thread + 1) / threads) {}
-
     int64_t begin, end;
 };
 
@@ -27,22 +22,29 @@ ggml_tensor * node(ggml_context * ctx, int64_t rows, int64_t columns, std::vecto
                           GGML_N_TASKS_MAX, part);
 }
 
+// Visits one thread's share of the `items` in each of `states`, as a state and a run of its items.
+// With many states a thread gets whole ones, as it does in ggml's operations, so data stays in its cache.
+template <typename Visit> void each_share(int64_t states, int64_t items, int thread, int threads, Visit visit) {
+    const int64_t begin = states * items * thread / threads, end = states * items * (thread + 1) / threads;
+    for (int64_t state = begin / items; state * items < end; state++) {
+        visit(state, Share{ std::max<int64_t>(begin - state * items, 0), std::min(end - state * items, items) });
+    }
+}
+
 void compute_read(ggml_tensor * out, int thread, int threads, void * data) {
     const auto & part = *static_cast<StatePart *>(data);
-    const Share  share(part.length, thread, threads);
-    for (int64_t state = 0; state < part.count; state++) {
+    each_share(part.count, part.length, thread, threads, [&](int64_t state, Share share) {
         std::copy(part.of(state) + share.begin, part.of(state) + share.end,
                   floats(out) + state * part.length + share.begin);
-    }
+    });
 }
 
 void compute_write(ggml_tensor * out, int thread, int threads, void * data) {
     const auto & part = *static_cast<StatePart *>(data);
-    const Share  share(part.length, thread, threads);
-    for (int64_t state = 0; state < part.count; state++) {
+    each_share(part.count, part.length, thread, threads, [&](int64_t state, Share share) {
         const float * values = floats(out->src[0]) + state * part.length;
         std::copy(values + share.begin, values + share.end, part.of(state) + share.begin);
-    }
+    });
 }
 
 // e^-|x| to about 2 units in the last place. Unlike std::exp, loops over it vectorise.
@@ -90,12 +92,14 @@ void wkv4_token(Share share, float * __restrict y, float * __restrict numerator,
 void compute_wkv4(ggml_tensor * out, int thread, int threads, void * data) {
     const auto &  memory = *static_cast<StatePart *>(data);
     const int64_t width = out->ne[0], run = out->ne[1] / memory.count;
-    for (int64_t token = 0; token < out->ne[1]; token++) {
-        const auto at    = [&](const ggml_tensor * tensor) { return floats(tensor) + token * width; };
-        float *    state = memory.of(token / run);
-        wkv4_token(Share(width, thread, threads), at(out), state, state + width, state + 2 * width, at(out->src[0]),
-                   at(out->src[1]), at(out->src[2]), floats(out->src[3]), floats(out->src[4]));
-    }
+    each_share(memory.count, width, thread, threads, [&](int64_t index, Share share) {
+        float * state = memory.of(index);
+        for (int64_t token = index * run; token < (index + 1) * run; token++) {
+            const auto at = [&](const ggml_tensor * tensor) { return floats(tensor) + token * width; };
+            wkv4_token(share, at(out), state, state + width, state + 2 * width, at(out->src[0]), at(out->src[1]),
+                       at(out->src[2]), floats(out->src[3]), floats(out->src[4]));
+        }
+    });
 }
 
 // Several partial sums let the compiler vectorise it.
@@ -121,6 +125,12 @@ void wkv7_head(int64_t size, float * __restrict y, float * __restrict row, const
                const float * k, const float * v, const float * a, const float * b) {
     size = FIXED ? FIXED : size;
     for (int64_t i = 0; i < size; i++, row += size) {
+#if defined(__GNUC__)
+        // A batch's states come from memory, and the processor does not look past the end of a page.
+        for (int64_t line = 0; line < FIXED / 16; line++) {
+            __builtin_prefetch(reinterpret_cast<void *>(reinterpret_cast<uintptr_t>(row) + 2048 + 64 * line));
+        }
+#endif
         const float recalled = dot(row, a, size);
         for (int64_t j = 0; j < size; j++) {
             row[j] = row[j] * w[j] + v[i] * k[j] + recalled * b[j];
@@ -132,16 +142,17 @@ void wkv7_head(int64_t size, float * __restrict y, float * __restrict row, const
 void compute_wkv7(ggml_tensor * out, int thread, int threads, void * data) {
     const auto &  memory = *static_cast<StatePart *>(data);
     const int64_t width = out->ne[0], size = memory.length / width, run = out->ne[1] / memory.count;
-    const Share   share(width / size, thread, threads);
     const auto    advance = size == 64 ? wkv7_head<64> : wkv7_head<0>;
-    for (int64_t token = 0; token < out->ne[1]; token++) {
-        for (int64_t head = share.begin; head < share.end; head++) {
-            const int64_t at    = token * width + head * size;
-            const auto    input = [&](int index) { return floats(out->src[index]) + at; };
-            advance(size, floats(out) + at, memory.of(token / run) + head * size * size, input(0), input(1), input(2),
-                    input(3), input(4), input(5));
+    each_share(memory.count, width / size, thread, threads, [&](int64_t state, Share heads) {
+        for (int64_t head = heads.begin; head < heads.end; head++) {
+            for (int64_t token = state * run; token < (state + 1) * run; token++) {
+                const int64_t at    = token * width + head * size;
+                const auto    input = [&](int index) { return floats(out->src[index]) + at; };
+                advance(size, floats(out) + at, memory.of(state) + head * size * size, input(0), input(1), input(2),
+                        input(3), input(4), input(5));
+            }
         }
-    }
+    });
 }
 
 }  // namespace
