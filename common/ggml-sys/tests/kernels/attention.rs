@@ -79,9 +79,22 @@ fn attention_matches_the_reference() {
         let scale = [0.1, 1.0, 30.0][random.usize(..3)];
 
         let queries = uniform(random, tokens * heads * key_width);
-        let [keys, values] = [key_width, value_width]
-            .map(|width| encode(GGML_TYPE_F16, &uniform(random, cells * kv_heads * width)));
         let mask = (random.u8(..8) > 0).then(|| mask(random, tokens, cells, max_bias > 0.0));
+        let is_hidden = |cell: usize| {
+            let column =
+                |mask: &Vec<f32>| mask[cell..].iter().step_by(cells).all(|x| x.is_infinite());
+            mask.as_ref().is_some_and(column)
+        };
+        let [keys, values] = [key_width, value_width].map(|width| {
+            let mut cache = uniform(random, cells * kv_heads * width);
+            for (index, vector) in cache.chunks_mut(width).enumerate() {
+                // Another sequence's cell may hold anything.
+                let stray = if is_hidden(index / kv_heads) { f32::NAN } else { 1.0 };
+                let size = [1.0, 1.0, stray, 0.1, 1e-6, 0.0][random.usize(..6)];
+                vector.iter_mut().for_each(|value| *value *= size);
+            }
+            encode(GGML_TYPE_F16, &cache)
+        });
         let stored_mask = mask.as_ref().map(|mask| encode(GGML_TYPE_F16, mask));
         let sinks = (random.u8(..4) == 0).then(|| uniform(random, heads));
         let layout = |data: *const u8, width: usize, heads: usize, size: usize| Heads {
@@ -119,12 +132,9 @@ fn attention_matches_the_reference() {
                 let [keys, values] = [&keys, &values].map(|bytes| decode(GGML_TYPE_F16, bytes));
                 reference(&attention, [&queries, &keys, &values], mask.as_deref(), sinks.as_deref())
             });
-            assert_close(
-                &output,
-                expected,
-                2e-5 * scale.max(1.0),
-                &format!("{seed}: {attention:?}"),
-            );
+            // Prompts are multiplied in fixed point.
+            let tolerance = if tokens < 4 { 2e-5 } else { 1e-3 } * scale.max(1.0);
+            assert_close(&output, expected, tolerance, &format!("{seed}: {attention:?}"));
         }
     }
 }

@@ -152,7 +152,7 @@ fn extreme_values_do_not_overflow() {
             values
         });
         let mut inputs = runs(routes.len() * case.shape[0], &[1.0, -1.0, 0.0]);
-        let size = [1e-20, 1.0, 1e5, 1e25][random.usize(..4)];
+        let size = [1e-14, 1.0, 1e5, 1e25][random.usize(..4)];
         inputs.iter_mut().for_each(|input| *input *= size);
         // Equal values all round the same way, so their errors add up. An overflow is far larger.
         // In groups they are 15.5, which rounds to 16: the most that a group may add up to.

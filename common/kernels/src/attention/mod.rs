@@ -2,6 +2,7 @@
 //!
 //! Scores are kept in base 2, so that a weight is one `exp2`.
 
+mod cells;
 mod direct;
 mod tiled;
 

@@ -6,30 +6,36 @@
 use std::f32::consts::LOG2_E;
 use std::ops::Range;
 
-use super::{Attention, Heads, reciprocal};
+use super::cells::{CELLS, Cells, KEY_BITS, VALUE_BITS};
+use super::{Attention, NO_SCORE, reciprocal};
 use crate::simd::{
-    Avx2, MAX_LANES, Simd, compiled_for, exp2, load, prefetch_far, prefetch_to_write, store,
-    transpose, unroll,
+    Avx2, MAX_LANES, ROUNDER, Simd, TINY, compiled_for, exp2, load, prefetch_far,
+    prefetch_to_write, store, transpose, unroll,
 };
 use crate::team::{LINE, Regions, Team};
 
-/// Cells in a tile.
-const CELLS: usize = 48;
 /// The most queries in a block.
 const QUERIES: usize = 192;
+/// What a query's magnitudes add up to, so that its product with any key fits 32 bits. The slack is
+/// for rounding.
+const QUERY_SUM: f32 = 0.98 * (i32::MAX >> KEY_BITS) as f32;
+/// The largest weight in a tile, so that a sum of weighted values fits 32 bits.
+const MAX_WEIGHT: f32 = ((i32::MAX >> VALUE_BITS) as usize / CELLS - 1) as f32;
+/// A panel's rows besides its queries and outputs.
+const STATE_ROWS: usize = 4;
 
 /// A float for each query of a *panel*.
 type Row<S> = [<S as Simd>::Floats; 2];
 
-/// Floats of scratch memory for each thread.
-fn workspace_floats(attention: &Attention) -> usize {
+/// Bytes of scratch memory for each thread.
+fn workspace_bytes(attention: &Attention) -> usize {
     let widths = attention.keys.width + attention.values.width;
-    QUERIES * (widths + 3) + CELLS * (widths + 2 * MAX_LANES)
+    Cells::bytes(attention) + 4 * (QUERIES * (widths + STATE_ROWS) + CELLS * 2 * MAX_LANES)
 }
 
 fn regions(attention: &Attention, threads: usize) -> (usize, usize) {
     let mut regions = Regions::new(threads);
-    (regions.add::<f32>(threads * workspace_floats(attention)), regions.size())
+    (regions.add::<u8>(threads * workspace_bytes(attention)), regions.size())
 }
 
 pub fn scratch_size(attention: &Attention, threads: usize) -> usize {
@@ -41,10 +47,9 @@ pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
     let share = (queries * attention.kv_heads).div_ceil(4 * team.size);
     let size = share.min(QUERIES).next_multiple_of(2 * S::LANES);
     let blocks = queries.div_ceil(size);
-    let keys = team.region::<f32>(regions(attention, team.size).0);
-    let keys = keys.wrapping_add(team.index * workspace_floats(attention));
-    let values = keys.wrapping_add(CELLS * attention.keys.width);
-    let scores = values.wrapping_add(CELLS * attention.values.width).cast::<Row<S>>();
+    let workspace = regions(attention, team.size).0 + team.index * workspace_bytes(attention);
+    let cells = Cells::new(attention, team.region(workspace));
+    let scores = team.region(workspace + Cells::bytes(attention));
     // SAFETY: the caller's promise. Each block goes to one thread, which has its own workspace.
     unsafe {
         for unit in team.queue(blocks * attention.kv_heads) {
@@ -54,8 +59,7 @@ pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
                 attention,
                 kv_head: unit % attention.kv_heads,
                 queries: first..queries.min(first + size),
-                keys,
-                values,
+                cells,
                 scores,
             };
             compiled_for!(S, block.run());
@@ -68,8 +72,7 @@ struct Block<'a, S: Simd> {
     attention: &'a Attention,
     kv_head: usize,
     queries: Range<usize>,
-    keys: *mut f32,
-    values: *mut f32,
+    cells: Cells,
     /// A row for each cell of a tile. The panels' state follows.
     scores: *mut Row<S>,
 }
@@ -79,7 +82,9 @@ struct Panel<S: Simd> {
     /// Each lane's token and head. Spare lanes repeat the last query.
     lanes: [(usize, usize); 2 * MAX_LANES],
     count: usize,
+    /// Pairs of words, once `begin` has rounded them, in units of `scale`.
     queries: *mut Row<S>,
+    scale: *mut Row<S>,
     outputs: *mut Row<S>,
     largest: *mut Row<S>,
     sum: *mut Row<S>,
@@ -112,10 +117,10 @@ impl<S: Simd> Block<'_, S> {
                         continue;
                     }
                     if !std::mem::replace(&mut converted, true) {
-                        self.convert(&attention.keys, first, self.keys);
-                        self.convert(&attention.values, first, self.values);
+                        compiled_for!(Avx2, self.cells.fill(attention, self.kv_head, first));
                     }
-                    let cells = seen.trailing_zeros() as usize..seen.ilog2() as usize + 1;
+                    // Values lie in pairs of cells.
+                    let cells = seen.trailing_zeros() as usize & !1..seen.ilog2() as usize + 1;
                     compiled_for!(S, self.score(panel, cells.clone(), &mut ahead));
                     self.adjust(panel, first, cells.clone(), plain);
                     compiled_for!(S, self.accumulate(panel, cells, &mut ahead));
@@ -130,7 +135,8 @@ impl<S: Simd> Block<'_, S> {
     fn panel(&self, index: usize) -> Panel<S> {
         let Attention { keys, values, .. } = self.attention;
         let (first, group) = (self.queries.start + index * Self::WIDTH, self.attention.group());
-        let queries = self.scores.wrapping_add(CELLS + index * (keys.width + values.width + 3));
+        let queries =
+            self.scores.wrapping_add(CELLS + index * (keys.width + values.width + STATE_ROWS));
         let rest = queries.wrapping_add(keys.width + values.width);
         Panel {
             lanes: std::array::from_fn(|lane| {
@@ -143,6 +149,7 @@ impl<S: Simd> Block<'_, S> {
             largest: rest,
             sum: rest.wrapping_add(1),
             slope: rest.wrapping_add(2),
+            scale: rest.wrapping_add(3),
         }
     }
 
@@ -160,7 +167,7 @@ impl<S: Simd> Block<'_, S> {
     /// Prefetches the first few of these cells, and drops them from the range.
     #[inline(always)]
     fn prefetch_cells(&self, cells: &mut Range<usize>) {
-        for cell in cells.take(3) {
+        for cell in cells.take(2) {
             for heads in [&self.attention.keys, &self.attention.values] {
                 for line in 0..(2 * heads.width).div_ceil(LINE) {
                     prefetch_far(heads.at(cell, self.kv_head).wrapping_add(line * LINE));
@@ -188,6 +195,7 @@ impl<S: Simd> Block<'_, S> {
                     }
                 }
             }
+            self.round_queries(panel);
             for (lane, &(token, head)) in panel.lanes[..Self::WIDTH].iter().enumerate() {
                 let cell = |row: *mut Row<S>| row.cast::<f32>().wrapping_add(lane);
                 (*cell(panel.largest), *cell(panel.sum)) = attention.start(head);
@@ -195,6 +203,31 @@ impl<S: Simd> Block<'_, S> {
                 for line in 0..(4 * attention.values.width).div_ceil(LINE) {
                     prefetch_to_write(
                         attention.output_at(token, head).wrapping_byte_add(line * LINE),
+                    );
+                }
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn round_queries(&self, panel: &Panel<S>) {
+        let width = self.attention.keys.width;
+        // SAFETY: the caller's promise.
+        unsafe {
+            for side in 0..2 {
+                let column = |index: usize| &raw mut (*panel.queries.add(index))[side];
+                let (mut largest, mut sum) = (S::splat(TINY), S::splat(TINY));
+                for index in 0..width {
+                    largest = S::max(largest, S::abs(*column(index)));
+                    sum = S::add(sum, S::abs(*column(index)));
+                }
+                let gain = S::div(S::splat(i16::MAX as f32 - 1.0), largest);
+                let gain = S::min(gain, S::div(S::splat(QUERY_SUM), sum));
+                (*panel.scale)[side] = S::div(S::splat(1.0), gain);
+                for pair in 0..width / 2 {
+                    store(
+                        column(pair),
+                        words::<S>([*column(2 * pair), *column(2 * pair + 1)], gain),
                     );
                 }
             }
@@ -219,26 +252,24 @@ impl<S: Simd> Block<'_, S> {
     }
 
     #[inline(always)]
-    unsafe fn convert(&self, heads: &Heads, first: usize, to: *mut f32) {
-        for cell in 0..CELLS.min(self.attention.cells - first) {
-            let from = heads.at(first + cell, self.kv_head);
-            for index in (0..heads.width / S::LANES).map(|vector| vector * S::LANES) {
-                let to = to.wrapping_add(cell * heads.width + index);
-                // SAFETY: the caller's promise.
-                unsafe { store(to, S::load_f16(from.wrapping_add(2 * index))) };
-            }
-        }
-    }
-
-    #[inline(always)]
     unsafe fn score(&self, panel: &Panel<S>, cells: Range<usize>, ahead: &mut Range<usize>) {
-        let width = self.attention.keys.width;
-        let keys = self.keys.wrapping_add(cells.start * width);
-        let scores = self.scores.wrapping_add(cells.start);
-        let (keys, queries) =
-            ((keys.cast_const(), [width, 1]), (panel.queries.cast_const(), width));
+        let pairs = self.attention.keys.width / 2;
         // SAFETY: the caller's promise.
-        unsafe { self.multiply(scores, cells.len(), None, keys, queries, ahead) }
+        unsafe {
+            let (scores, scale, scales) = (self.scores, *panel.scale, &(*self.cells.scales).keys);
+            let keys = (self.cells.keys.cast_const(), [pairs, 1]);
+            self.multiply(
+                cells,
+                keys,
+                (panel.queries, pairs),
+                ahead,
+                #[inline(always)]
+                |cell, side, sums| {
+                    let unit = S::mul(scale[side], S::splat(*scales.as_ptr().add(cell)));
+                    (*scores.add(cell))[side] = S::mul(sums, unit);
+                },
+            );
+        }
     }
 
     /// Applies the soft cap and the mask.
@@ -267,7 +298,10 @@ impl<S: Simd> Block<'_, S> {
             for cell in cells {
                 for (side, scores) in (*self.scores.add(cell)).iter_mut().enumerate() {
                     let mask = S::load_f16(turned[cell][side * S::LANES..].as_ptr().cast());
-                    *scores = S::mul_add(mask, (*panel.slope)[side], *scores);
+                    // A hidden cell's score is cleared first, since it may be NaN.
+                    let hidden = S::round(S::min(S::sub(mask, mask), S::splat(1.0)));
+                    let kept = S::and(load(scores), S::sub_ints(hidden, S::splat_int(1)));
+                    *scores = S::mul_add(mask, (*panel.slope)[side], load(&kept));
                 }
             }
         }
@@ -279,26 +313,55 @@ impl<S: Simd> Block<'_, S> {
         let width = self.attention.values.width;
         // SAFETY: the caller's promise.
         unsafe {
-            let scores = std::slice::from_raw_parts_mut(self.scores.add(cells.start), cells.len());
-            let (before, mut sum) = (*panel.largest, *panel.sum);
-            let (mut largest, mut decay) = (before, before);
-            for row in &*scores {
-                largest = [S::max(row[0], largest[0]), S::max(row[1], largest[1])];
-            }
-            for side in 0..2 {
-                decay[side] = exp2::<S>(S::sub(before[side], largest[side]));
-                sum[side] = S::mul(sum[side], decay[side]);
-            }
-            for row in &mut *scores {
+            // A weight takes on its value's scale, so the largest one is that of the largest term.
+            let (scales, mut top) = (&*self.cells.scales, [S::splat(NO_SCORE); 2]);
+            for cell in cells.clone() {
+                let scale = S::splat(scales.values[cell]);
                 for side in 0..2 {
-                    row[side] = exp2::<S>(S::sub(row[side], largest[side]));
-                    sum[side] = S::add(sum[side], row[side]);
+                    let score = &mut (*self.scores.add(cell))[side];
+                    *score = S::add(*score, scale);
+                    top[side] = S::max(*score, top[side]);
                 }
             }
-            (*panel.largest, *panel.sum) = (largest, sum);
-            let values = (self.values.add(cells.start * width).cast_const(), [1, width]);
-            let weights = (scores.as_ptr(), scores.len());
-            self.multiply(panel.outputs, width, Some(decay), values, weights, ahead);
+            if cells.end % 2 == 1 {
+                *self.scores.add(cells.end) = [S::splat(f32::NEG_INFINITY); 2];
+            }
+            let (pairs, mut added) = (cells.start / 2..cells.end.div_ceil(2), [S::splat(0.0); 2]);
+            for pair in pairs.clone() {
+                for side in 0..2 {
+                    let mut weights = top;
+                    unroll!(half in [0, 1] {
+                        let cell = 2 * pair + half;
+                        weights[half] = exp2::<S>(S::sub((*self.scores.add(cell))[side], top[side]));
+                        let gain = S::splat(*scales.value_gains.as_ptr().add(cell));
+                        added[side] = S::mul_add(weights[half], gain, added[side]);
+                    });
+                    let words = words::<S>(weights, S::splat(MAX_WEIGHT));
+                    store(&raw mut (*self.scores.add(pair))[side], words);
+                }
+            }
+            let (mut decay, mut unit) = (top, top);
+            for side in 0..2 {
+                let (largest, sum) = (&mut (*panel.largest)[side], &mut (*panel.sum)[side]);
+                let before = std::mem::replace(largest, S::max(top[side], *largest));
+                let share = exp2::<S>(S::sub(top[side], *largest));
+                decay[side] = exp2::<S>(S::sub(before, *largest));
+                unit[side] = S::mul(share, S::splat(MAX_WEIGHT.recip()));
+                *sum = S::mul_add(added[side], share, S::mul(*sum, decay[side]));
+            }
+            let values = (self.cells.values.add(pairs.start * width).cast_const(), [1, width]);
+            let (weights, outputs) = ((self.scores.add(pairs.start), pairs.len()), panel.outputs);
+            self.multiply(
+                0..width,
+                values,
+                weights,
+                ahead,
+                #[inline(always)]
+                |column, side, sums| {
+                    let output = &mut (*outputs.add(column))[side];
+                    *output = S::mul_add(sums, unit[side], S::mul(*output, decay[side]));
+                },
+            );
         }
     }
 
@@ -324,49 +387,53 @@ impl<S: Simd> Block<'_, S> {
         }
     }
 
-    /// For each `i` below `count`: `to[i] = decay * to[i] + Σ scalars[i, j] * rows[j]`, over `j` below
-    /// `depth`. `strides` are those of `i` and `j`. Without a decay, `to` is not read. Meanwhile it
-    /// prefetches the cells `ahead`.
+    /// For each `i` in `range` and each side, gives `Σ scalars[i, j] · rows[j]` to `finish`, over
+    /// `j` below `depth`. Both are pairs of words, and `strides` are those of `i` and `j`. Meanwhile
+    /// it prefetches the cells `ahead`.
     #[inline(always)]
     unsafe fn multiply(
         &self,
-        to: *mut Row<S>,
-        count: usize,
-        decay: Option<Row<S>>,
-        (scalars, strides): (*const f32, [usize; 2]),
-        (rows, depth): (*const Row<S>, usize),
+        mut range: Range<usize>,
+        (scalars, strides): (*const i32, [usize; 2]),
+        (rows, depth): (*mut Row<S>, usize),
         ahead: &mut Range<usize>,
+        finish: impl Fn(usize, usize, S::Floats),
     ) {
-        let mut done = 0;
-        unroll!(height in [6, 4, 2, 1] {
-            while count - done >= height {
+        unroll!(height in [4, 2, 1] {
+            while range.len() >= height {
                 self.prefetch_cells(ahead);
-                let (to, scalars) = (to.wrapping_add(done), scalars.wrapping_add(done * strides[0]));
+                let scalars = scalars.wrapping_add(range.start * strides[0]);
                 // SAFETY: the caller's promise.
                 unsafe {
-                    let mut sums = [[S::splat(0.0); 2]; 6];
+                    let mut sums = [[S::splat_int(0); 2]; 4];
                     for step in 0..depth {
-                        let row: Row<S> = load(rows.wrapping_add(step));
+                        let row: [S::Ints; 2] = load(rows.wrapping_add(step));
                         for index in 0..height {
                             let at = index.wrapping_mul(strides[0]).wrapping_add(step.wrapping_mul(strides[1]));
-                            let scalar = S::splat(load(scalars.wrapping_add(at)));
+                            let scalar = S::splat_int(load(scalars.wrapping_add(at)));
                             for side in 0..2 {
-                                sums[index][side] = S::mul_add(row[side], scalar, sums[index][side]);
+                                sums[index][side] = S::dot_pairs(sums[index][side], row[side], scalar);
                             }
                         }
                     }
                     for index in 0..height {
-                        if let Some(decay) = decay {
-                            let old: Row<S> = load(to.wrapping_add(index));
-                            for side in 0..2 {
-                                sums[index][side] = S::mul_add(old[side], decay[side], sums[index][side]);
-                            }
+                        for side in 0..2 {
+                            finish(range.start + index, side, S::to_floats(sums[index][side]));
                         }
-                        store(to.wrapping_add(index), sums[index]);
                     }
                 }
-                done += height;
+                range.start += height;
             }
         });
+    }
+}
+
+/// Rounds two vectors, each times `gain`, to a pair of words in each lane.
+#[inline(always)]
+unsafe fn words<S: Simd>([low, high]: [S::Floats; 2], gain: S::Floats) -> S::Ints {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let rounder = S::splat(ROUNDER);
+        S::pair(load(&S::mul_add(low, gain, rounder)), load(&S::mul_add(high, gain, rounder)))
     }
 }

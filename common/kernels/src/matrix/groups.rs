@@ -13,14 +13,12 @@ use std::arch::x86_64::*;
 
 use super::format::{CHUNK, Q8_0, Spec};
 use super::strip::{Ahead, Kernel, Sums, stream};
-use crate::simd::{Avx2, Simd, compiled_for, load, pin, store, unroll};
+use crate::simd::{Avx2, Simd, TINY, compiled_for, load, pin, store, unroll};
 
 /// What a group's bytes of one sign add up to, less the 4 that rounding may add.
 const MAX_SUM: f32 = 124.0;
 /// So that a block's four sums, each times its factor, fit 32 bits. One is spare for rounding up.
 const MAX_FACTOR: f32 = 16382.0;
-/// Keeps the scale and its inverse finite.
-const TINY: f32 = 1e-30;
 
 /// One token's block. An input is `scale * factor * byte`.
 #[repr(C)]
@@ -153,27 +151,30 @@ unsafe fn quantise(blocks: &[[f32; CHUNK]], to: *mut Block) {
         let unit = Avx2::max_lane(largest) / MAX_FACTOR;
         let (to_factor, gain) = (Avx2::splat(unit.recip()), Avx2::splat(MAX_SUM / unit));
         let scale = unit / MAX_SUM + Avx2::sum_lanes(not_finite);
-        for (index, block) in blocks.iter().enumerate() {
-            let to = to.add(index);
+        // In two loops, since the processor cannot overlap the turns of one so long.
+        for to in (0..blocks.len()).map(|index| to.add(index)) {
             let factors = _mm256_ceil_ps(Avx2::mul(load(&raw const (*to).quads), to_factor));
             let factors = Avx2::max(factors, Avx2::splat(1.0));
-            let (gain, mut rounded) = (Avx2::div(gain, factors), [Avx2::splat_int(0); 4]);
+            store(&raw mut (*to).quads, Avx2::div(gain, factors));
+            let [low, _, high, _, next_low, _, next_high, _] =
+                load::<[i32; 8]>(&Avx2::round(factors));
+            (*to).factors = [low | high << 16, next_low | next_high << 16];
+            (*to).scale = scale;
+        }
+        for (index, block) in blocks.iter().enumerate() {
+            let to = to.add(index);
+            let (gain, mut rounded) = (load(&raw const (*to).quads), [Avx2::splat_int(0); 4]);
             for (rounded, quads) in rounded.iter_mut().zip(halves(block)) {
                 *rounded = Avx2::round(Avx2::mul(quads, gain));
             }
             let [a, b, c, d] = rounded;
             let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
-            let factors = Avx2::round(factors);
-            let factors = Avx2::pair(factors, _mm256_shuffle_epi32::<0xAA>(factors));
-            let factors = _mm256_shuffle_epi32::<0>(factors);
-            let sums = _mm256_madd_epi16(_mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes), factors);
+            store(&raw mut (*to).quads, bytes);
+            let [first, second] = (*to).factors.map(|pair| _mm_set1_epi32(pair));
+            let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+            let sums = _mm256_madd_epi16(sums, _mm256_set_m128i(second, first));
             let sum = load::<[i32; 8]>(&sums).into_iter().fold(0, i32::wrapping_add);
-            to.write(Block {
-                quads: load(&bytes),
-                factors: [_mm256_extract_epi32::<0>(factors), _mm256_extract_epi32::<4>(factors)],
-                bias: sum.wrapping_mul(-Q8_0::OFFSET),
-                scale,
-            });
+            (*to).bias = sum.wrapping_mul(-Q8_0::OFFSET);
         }
     }
 }

@@ -8,7 +8,7 @@ use super::strip::{Ahead, Job, Method, Strip, TILE};
 use crate::team::{LINE, Regions, Team, part};
 
 /// Prepared inputs that one pass over the weights may read, so that they stay in cache.
-const BATCH_BYTES: usize = 384 << 10;
+const BATCH_BYTES: usize = 256 << 10;
 /// With this many tokens for each thread, threads split the tokens and not the rows. ggml splits
 /// other operations that way, and it is slow to hand data from core to core.
 const OWN_TOKENS: usize = 32;
@@ -90,7 +90,9 @@ impl Product<'_> {
         let slab_blocks = blocks.div_ceil(slabs);
         let input_stride = slab_blocks * method.input_bytes;
         let prepared_bytes = (slabs * self.inputs * input_stride).next_multiple_of(LINE);
-        let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(128);
+        // Weights are expanded again for each batch.
+        let least_jobs = if method.expanded_bytes == 0 { 64 } else { 128 };
+        let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(least_jobs);
         let single = count == 1 && self.inputs == 1 && self.outputs == 1;
         let expanded_bytes = slab_blocks * method.expanded_bytes;
         let mut regions = Regions::new(threads);

@@ -146,28 +146,37 @@ unsafe fn run_tiles<S: Simd, K: Kernel<S>, const TOKENS: usize>(
     // SAFETY: the caller's promise. Only rows that exist are written.
     unsafe {
         compiled_for!(S, {
+            // Copied, or they would be read again after every store.
+            let Strip {
+                panels, rows, columns, inputs: first_input, input_stride, accumulate, ..
+            } = *strip;
+            let input = |job: &Job| first_input.wrapping_add(job.input * input_stride);
+            let plain = !accumulate && rows[0].1 + rows[1].1 == 2 * S::LANES;
             let mut ahead = *resumed;
             for (index, jobs) in tiles.iter().enumerate() {
-                for job in tiles.get(index + 1).into_iter().flatten() {
-                    let input = strip.inputs.wrapping_add(job.input * strip.input_stride);
-                    for line in 0..4 {
-                        prefetch(input.wrapping_add(line * LINE));
+                if let Some(next) = tiles.get(index + 1) {
+                    for token in 0..TOKENS {
+                        for line in 0..4 {
+                            prefetch(input(&next[token]).wrapping_add(line * LINE));
+                        }
                     }
                 }
-                let mut inputs = [strip.inputs; TOKENS];
+                let mut inputs = [first_input; TOKENS];
                 for token in 0..TOKENS {
-                    inputs[token] =
-                        strip.inputs.wrapping_add(jobs[token].input * strip.input_stride);
-                    for (first, _) in strip.rows {
+                    inputs[token] = input(&jobs[token]);
+                    for (first, _) in rows {
                         prefetch_to_write(jobs[token].output.wrapping_add(first));
                     }
                 }
-                let sums = K::tile(strip.panels, inputs, strip.columns, &mut ahead);
+                let sums = K::tile(panels, inputs, columns, &mut ahead);
                 for token in 0..TOKENS {
-                    for side in 0..2 {
-                        let (first, count) = strip.rows[side];
-                        let output = jobs[token].output.wrapping_add(first);
-                        write::<S>(output, sums[token][side], count, strip.accumulate);
+                    let output = jobs[token].output;
+                    for (side, (first, count)) in rows.into_iter().enumerate() {
+                        let (output, sums) = (output.wrapping_add(first), sums[token][side]);
+                        match plain {
+                            true => store(output, sums),
+                            false => write::<S>(output, sums, count, accumulate),
+                        }
                     }
                 }
             }

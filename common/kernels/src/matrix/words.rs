@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use super::floats::load_column;
 use super::format::{CHUNK, Spec};
 use super::strip::{Ahead, Kernel, Sums};
-use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
+use crate::simd::{Avx2, ROUNDER, Simd, compiled_for, load, store, unroll};
 
 const BLOCK: usize = 256;
 /// 32-bit values in a block, for each row or token.
@@ -24,10 +24,8 @@ const MAX_LENGTH: f32 = 46300.0;
 const SAFE_VALUE: f32 = 2893.0;
 /// So that a weight plus an input fits a word.
 const MAX_VALUE: f32 = 16383.0;
-/// Adding this rounds to a whole number, and leaves it in the low word.
-const ROUNDER: f32 = (3 << 22) as f32;
-/// Keeps scales and their inverses finite.
-const TINY: f32 = 1e-30;
+/// The least magnitude to scale by. The squares of smaller ones would underflow.
+const LEAST: f32 = 1e-15;
 
 pub struct Words<F>(PhantomData<F>);
 
@@ -124,7 +122,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
 unsafe fn gain<S: Simd>(largest: S::Floats, squares: S::Floats) -> S::Floats {
     // SAFETY: the caller's promise.
     unsafe {
-        let unit = S::div(S::splat(1.0), S::max(S::splat(TINY), largest));
+        let unit = S::div(S::splat(1.0), S::max(S::splat(LEAST), largest));
         let by_length = S::div(S::splat(MAX_LENGTH), S::sqrt(squares));
         // The lower bound matters only when the squares overflow.
         let gain = S::max(S::mul(unit, S::splat(SAFE_VALUE)), by_length);

@@ -12,6 +12,10 @@ pub use avx512::Avx512;
 
 /// The most lanes that any instruction set has.
 pub const MAX_LANES: usize = 16;
+/// Adding this to a float rounds it to a whole number, and leaves that in the low bits.
+pub const ROUNDER: f32 = (3 << 22) as f32;
+/// The least magnitude to scale by, so that scales and their inverses are finite.
+pub const TINY: f32 = 1e-30;
 
 /// An instruction set, as vectors of 32-bit lanes.
 ///
@@ -181,8 +185,7 @@ pub fn prefetch_to_write(address: *const impl Sized) {
 /// The processor has `S`.
 #[inline(always)]
 pub unsafe fn exp2<S: Simd>(x: S::Floats) -> S::Floats {
-    // Adding this rounds to a whole number, and leaves its biased exponent in the low bits.
-    const ROUNDER: f32 = (3 << 22) as f32 + 127.0;
+    const BIASED: f32 = ROUNDER + 127.0;
     const TAYLOR: [f32; 6] = {
         let (mut terms, mut power) = ([1.0; 6], 1);
         while power < terms.len() {
@@ -194,8 +197,8 @@ pub unsafe fn exp2<S: Simd>(x: S::Floats) -> S::Floats {
     // SAFETY: the caller's promise.
     unsafe {
         let x = S::max(S::splat(-127.0), x);
-        let rounded = S::add(x, S::splat(ROUNDER));
-        let fraction = S::sub(x, S::sub(rounded, S::splat(ROUNDER)));
+        let rounded = S::add(x, S::splat(BIASED));
+        let fraction = S::sub(x, S::sub(rounded, S::splat(BIASED)));
         let mut series = S::splat(TAYLOR[5]);
         unroll!(power in [4, 3, 2, 1, 0] {
             series = S::mul_add(series, fraction, S::splat(TAYLOR[power]));
