@@ -15,8 +15,13 @@ install_packages() {
     $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >/dev/null
 }
 
-# built KIND NAME: the path of a test or example that `cargo test` builds.
+memcheck() {
+    valgrind --quiet --error-exitcode=1 --leak-check=full --errors-for-leak-kinds=definite,indirect \
+        --show-leak-kinds=definite,indirect "$@"
+}
+
+# built KIND NAME [OPTION...]: the path of a test or example that `cargo test` builds.
 built() {
-    cargo test --no-run --quiet --message-format=json |
+    cargo test "${@:3}" --no-run --quiet --message-format=json |
         grep "\"kind\":\[\"$1\"\].*\"name\":\"$2\"" | sed 's/.*"executable":"\([^"]*\)".*/\1/'
 }

@@ -165,10 +165,7 @@ fn json_object(model: &Model, path: &Path, peer: Option<&Peer>) -> Result<()> {
     let schema = schemars::schema_for!(Person).to_value();
     let arguments: [&dyn ToString; 5] =
         [&"json", &path.display(), &context.threads(), &prompt, &schema];
-    let rounds = match peer {
-        Some(peer) => Rounds::alternate(ROUNDS, &mut [&mut ours, &mut || peer.run(&arguments)])?,
-        None => Rounds::alternate(ROUNDS, &mut [&mut ours])?,
-    };
+    let rounds = Rounds::against(ROUNDS, &mut ours, peer, &arguments)?;
     for (part, name) in ["ms with the prompt", "ms after the prompt", "tokens"].iter().enumerate() {
         print!("a JSON object of five fields: {:.0} {name}", rounds.median(0, part));
         if peer.is_some() {

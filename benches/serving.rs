@@ -11,7 +11,7 @@ use llama::{
     Batch, Chat, Context, ContextOptions, Engine, EngineOptions, GenerateOptions, Lookahead,
     Message, Model, Response, SamplerChain, SeqId, Token,
 };
-use llama_workspace::bench::{Peer, Result, Rounds, Side, median, seconds};
+use llama_workspace::bench::{Peer, Result, Rounds, Side, median, memory_of_process, seconds};
 
 const REQUESTS: u32 = 16;
 const PROMPT: u32 = 128;
@@ -207,10 +207,8 @@ fn soak(model: &Model) -> Result<()> {
             whole += 1;
         }
         if count % 1000 == 0 {
-            let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-            let memory = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
-            let memory = memory.unwrap_or("unknown").trim();
-            println!("soak: {count} sent, {whole} whole, {cancelled} cancelled, memory {memory}");
+            let memory = memory_of_process("VmRSS").unwrap_or(f64::NAN);
+            println!("soak: {count} sent, {whole} whole, {cancelled} cancelled, {memory:.1} MB");
         }
     }
     assert_eq!((whole + cancelled, engine.pending()), (5000, 0));

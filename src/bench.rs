@@ -70,6 +70,22 @@ impl Rounds {
         Ok(Self(figures))
     }
 
+    /// Alternates `ours` with one of the peer's commands, if there is a peer.
+    ///
+    /// # Errors
+    /// What either side returns.
+    pub fn against(
+        rounds: usize,
+        ours: Side<'_>,
+        peer: Option<&Peer>,
+        arguments: &[&dyn ToString],
+    ) -> Result<Self> {
+        match peer {
+            Some(peer) => Self::alternate(rounds, &mut [ours, &mut || peer.run(arguments)]),
+            None => Self::alternate(rounds, &mut [ours]),
+        }
+    }
+
     /// The median of one side's figures for a part.
     pub fn median(&self, side: usize, part: usize) -> f64 {
         median(self.0[side].iter().map(|round| round[part]))
@@ -162,10 +178,7 @@ fn print_rows(
     arguments: &[&dyn ToString],
     less_is_better: bool,
 ) -> Result<()> {
-    let figures = match peer {
-        Some(peer) => Rounds::alternate(rounds, &mut [ours, &mut || peer.run(arguments)])?,
-        None => Rounds::alternate(rounds, &mut [ours])?,
-    };
+    let figures = Rounds::against(rounds, ours, peer, arguments)?;
     for (part, name) in parts.iter().enumerate() {
         print!("{name:<48}{:>10.2}", figures.median(0, part));
         if peer.is_some() {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use llama::{
     Batch, CacheType, Context, ContextOptions, EmbedOptions, Embedder, Model, Outputs, SeqId, Token,
 };
-use llama_workspace::bench::{Result, seconds};
+use llama_workspace::bench::{Result, memory_of_process, seconds};
 
 use crate::work::{Work, token};
 
@@ -40,7 +40,7 @@ pub fn run(arguments: &[&str]) -> Result<Vec<f64>> {
         }
         ("load", []) => {
             decode(&mut context(512, 1)?, 0..32)?;
-            Ok(vec![loading, proc_number("status", "VmHWM:")? * 1024.0])
+            Ok(vec![loading, memory_of_process("VmHWM")?])
         }
         ("share", []) => share([context(512, 1)?, context(512, 1)?]),
         ("record", [text, logits]) => {
@@ -75,13 +75,6 @@ fn decode(context: &mut Context, positions: Range<u32>) -> llama::Result<()> {
     Ok(())
 }
 
-/// The first number after `label` in a file of Linux's about this process.
-fn proc_number(file: &str, label: &str) -> Result<f64> {
-    let text = fs::read_to_string(format!("/proc/self/{file}"))?;
-    let after = text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next());
-    Ok(after.ok_or("no such figure")?.parse()?)
-}
-
 /// The time that two contexts take at once over their time in turn, and the cores they use at rest.
 fn share(mut contexts: [Context; 2]) -> Result<Vec<f64>> {
     let work = |context: &mut Context| {
@@ -99,8 +92,9 @@ fn share(mut contexts: [Context; 2]) -> Result<Vec<f64>> {
     })?;
 
     let nanoseconds = || -> Result<f64> {
-        let of_thread = |entry: std::io::Result<fs::DirEntry>| {
-            proc_number(&format!("task/{}/schedstat", entry?.file_name().display()), "")
+        let of_thread = |entry: std::io::Result<fs::DirEntry>| -> Result<f64> {
+            let figures = fs::read_to_string(entry?.path().join("schedstat"))?;
+            Ok(figures.split_whitespace().next().ok_or("no such figure")?.parse()?)
         };
         fs::read_dir("/proc/self/task")?.map(of_thread).sum()
     };

@@ -102,10 +102,3 @@ pub type Chat = backend::Chat<Context>;
 /// # Ok::<(), rwkv::Error>(())
 /// ```
 pub type Session = backend::Session<Context>;
-
-fn check_tokens(tokens: &[Token], size: usize) -> Result<()> {
-    match tokens.iter().find(|token| token.index() >= size) {
-        Some(&token) => Err(Error::InvalidToken { token, size }),
-        None => Ok(()),
-    }
-}

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use llama::backend::{Generator, TextModel};
-use llama::{Finish, Grammar, Model, Token, Vocabulary as _};
+use llama::{Finish, GenerateOptions, Grammar, Model, Session, Token, Vocabulary as _};
 use tiny_models::{Kind, Tiny};
 
 use crate::reference::{Chain, Step, Vocabulary};
-use crate::{context, greedy, load_both};
+use crate::{context, greedy, load, load_both};
 
 /// Both engines, on a vocabulary in which token `n` is byte `n`.
 struct Judges {
@@ -159,17 +159,17 @@ fn practical_grammars_accept_what_llama_cpp_accepts() {
 /// A costly grammar tries the likeliest tokens one by one, unless top-k is too large for that.
 #[test]
 fn an_ambiguous_grammar_gives_the_same_text_by_either_route() {
-    let model = crate::load(tiny_models::Kind::Rope);
+    let model = load(Kind::Rope);
     let grammar = Grammar::gbnf("root ::= [ -@] root? | [A-Z] root | [a-~] root? root?").unwrap();
-    let text = |options: llama::GenerateOptions| {
-        let mut session = llama::Session::new(crate::context(&model, 64)).unwrap();
+    let text = |options: GenerateOptions| {
+        let mut session = Session::new(context(&model, 64)).unwrap();
         let options = options.grammar(grammar.clone()).max_tokens(40).seed(1);
         let options = options.logit_bias(model.vocab().special().eos.unwrap(), -99.0);
         session.generate(&options).unwrap().text().unwrap()
     };
     // Min-p leaves a few tokens either way.
-    let sampled = |k| text(llama::GenerateOptions::default().top_k(k).top_p(1.0).min_p(0.8));
+    let sampled = |k| text(GenerateOptions::default().top_k(k).top_p(1.0).min_p(0.8));
     assert_eq!(sampled(8), sampled(1000));
-    assert_eq!(text(crate::greedy()), text(llama::GenerateOptions::default().top_k(0).min_p(1.0)));
-    assert!(sampled(8).len() >= 40 && sampled(8) != text(crate::greedy()));
+    assert_eq!(text(greedy()), text(GenerateOptions::default().top_k(0).min_p(1.0)));
+    assert!(sampled(8).len() >= 40 && sampled(8) != text(greedy()));
 }

@@ -1,18 +1,15 @@
 //! An engine's responses in async code, and its tool calls.
 
 use futures_util::TryStreamExt;
-use llama::{
-    ChatTemplate, Engine, EngineOptions, GenerateOptions, Message, Model, Tool, ToolChoice,
-};
+use llama::{ChatTemplate, Engine, EngineOptions, GenerateOptions, Message, Tool, ToolChoice};
 use tiny_models::{Kind, Tiny};
+
+use crate::{greedy, load, load_both};
 
 #[tokio::test]
 async fn a_response_can_be_streamed_or_awaited_in_a_task() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("model.gguf");
-    Tiny::new(Kind::Rope).build().write(&path);
-    let engine = Engine::new(&Model::load(path).unwrap(), EngineOptions::default().threads(1));
-    let options = GenerateOptions::default().greedy().max_tokens(40).ignore_ends(40);
+    let engine = Engine::new(&load(Kind::Rope), EngineOptions::default().threads(1));
+    let options = greedy().max_tokens(40).ignore_ends(40);
     let task = tokio::spawn(async move {
         let engine = engine?;
         // It fills the cache, so that the two below evaluate the same.
@@ -34,13 +31,13 @@ fn an_engine_calls_a_tool_and_takes_its_result() {
     }
     let recipe = Tiny { trained_length: 2048, ..Tiny::new(Kind::Rope) };
     let settings = EngineOptions::default().threads(1).template(ChatTemplate::chatml());
-    let engine = Engine::new(&crate::load_both(&recipe).0, settings).unwrap();
+    let engine = Engine::new(&load_both(&recipe).0, settings).unwrap();
     let tools = [Tool::new::<Switch>("lamp", "The lamp.")];
     let ask = |messages: &[Message], options: GenerateOptions| {
         engine.chat_with_tools(messages, &tools, &options).unwrap().complete().unwrap()
     };
     let mut messages = vec![Message::user("Light!")];
-    let reply = ask(&messages, crate::greedy().tool_choice(ToolChoice::Named("lamp".into())));
+    let reply = ask(&messages, greedy().tool_choice(ToolChoice::Named("lamp".into())));
     let call = &reply.tool_calls[0];
     assert_eq!(call.name, "lamp");
     let Switch { on } = call.parse().unwrap();
@@ -48,6 +45,6 @@ fn an_engine_calls_a_tool_and_takes_its_result() {
     let mut calling = Message::assistant("");
     calling.tool_calls.push(call.clone());
     messages.extend([calling, Message::tool(call, on.to_string())]);
-    let answer = ask(&messages, crate::greedy().tool_choice(ToolChoice::None).max_tokens(3));
+    let answer = ask(&messages, greedy().tool_choice(ToolChoice::None).max_tokens(3));
     assert!(answer.tool_calls.is_empty() && answer.usage.reused_tokens > 100);
 }

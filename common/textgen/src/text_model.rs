@@ -50,11 +50,7 @@ impl TextModel {
     }
 
     pub(crate) fn check_tokens(&self, tokens: &[Token]) -> Result<()> {
-        let size = self.vocabulary.size();
-        match tokens.iter().find(|token| token.index() >= size) {
-            Some(&token) => Err(Error::InvalidToken { token, size }),
-            None => Ok(()),
-        }
+        Token::check_all(tokens, self.vocabulary.size())
     }
 
     /// The token to generate from when there is no prompt.
@@ -69,6 +65,12 @@ impl TextModel {
         let tokens =
             self.vocabulary.tokenize(markup, crate::Markers::Parse, crate::Placement::Continues);
         tokens.unwrap_or_default()
+    }
+
+    /// The control tokens that a short text of the template's spells.
+    #[cfg(feature = "chat")]
+    pub(crate) fn controls(&self, markup: &str) -> impl Iterator<Item = Token> {
+        self.markup_tokens(markup).into_iter().filter(|&token| self.is_control(token))
     }
 
     #[cfg(feature = "chat")]

@@ -25,6 +25,21 @@ pub enum Markers<'a> {
     ParseOutside(&'a [Range<usize>]),
 }
 
+impl Markers<'_> {
+    /// Whether a spelling at these bytes of the text becomes its token. For engine crates.
+    #[doc(hidden)]
+    pub fn parses(self, found: Range<usize>) -> bool {
+        match self {
+            Self::AsText => false,
+            Self::Parse => true,
+            Self::ParseOutside(ranges) => {
+                let later = &ranges[ranges.partition_point(|range| range.end <= found.start)..];
+                later.iter().take_while(|range| range.start < found.end).all(Range::is_empty)
+            }
+        }
+    }
+}
+
 /// What comes before a text. Some tokenizers add a space to a text that opens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Placement {

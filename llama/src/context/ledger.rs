@@ -11,7 +11,7 @@ use crate::Token;
 /// Stands for one cell of the cache. Sequences that share a token hold the same one.
 pub type Cell = u32;
 
-#[derive(Clone, Default)]
+#[derive(Clone)]
 pub struct Output {
     pub logits: Vec<f32>,
     pub attention: Option<Array2<f32>>,

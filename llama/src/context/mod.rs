@@ -221,9 +221,8 @@ impl Context {
             .map_or(usize::MAX, |capacity| capacity.saturating_sub(self.ledger.used_cells()))
     }
 
-    /// The first position that the model cannot take.
     fn position_limit(&self) -> usize {
-        self.model.facts().learned_positions.unwrap_or(i32::MAX as usize)
+        self.model.facts().position_limit()
     }
 }
 

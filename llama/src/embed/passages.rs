@@ -41,10 +41,10 @@ fn tidy(text: &str) -> String {
 
 /// At most `room` bytes, up to the best ending that leaves a quarter of them.
 fn start_of(text: &str, room: usize) -> &str {
-    let Some(end) = (0..=room).rev().find(|&end| room < text.len() && text.is_char_boundary(end))
-    else {
+    if text.len() <= room {
         return text;
-    };
+    }
+    let end = (0..=room).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
     let window = &text[..end];
     let last_of = |endings: &[&str]| {
         endings.iter().filter_map(|ending| Some(window.rfind(ending)? + ending.len())).max()

@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use crate::import::source::{Source, WEIGHTS};
 use crate::import::{Entry, Plan};
-use crate::{Error, LoadStage, ModelOptions, Quantization, Result};
+use crate::{Error, LoadStage, ModelOptions, Quantization, Result, threads};
 
 /// What [`ModelOptions`] says about reaching the hub. `None` leaves it to the environment.
 #[derive(Clone, Default)]
@@ -51,8 +51,7 @@ pub fn fetch(name: &str, options: &ModelOptions) -> Result<PathBuf> {
     let job = Job { store: Store::new(&name, options)?, name: &name, options };
     // On a thread of its own, because a thread that already runs tokio cannot start a runtime.
     std::thread::scope(|scope| {
-        let worker = std::thread::Builder::new().spawn_scoped(scope, || job.run())?;
-        worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        threads::join(std::thread::Builder::new().spawn_scoped(scope, || job.run())?)
     })
 }
 

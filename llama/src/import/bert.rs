@@ -32,7 +32,7 @@ pub fn describe(plan: &mut Plan) -> Result<()> {
         ("block_count", layers),
         ("attention.head_count", heads),
     ];
-    plan.set_sizes("bert", &sizes);
+    plan.set_sizes(&sizes);
     let epsilon = plan.number(&plan.config, "layer_norm_eps", Some(1e-12))?;
     plan.set("bert.attention.layer_norm_epsilon", Setting::Float(epsilon as f32));
     plan.set("bert.attention.causal", Setting::Flag(false));

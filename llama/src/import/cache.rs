@@ -7,7 +7,7 @@ use std::time::Duration;
 use crate::{Error, ModelOptions, Result};
 
 /// The path in an environment variable, unless it is empty.
-pub fn variable(name: &str) -> Option<PathBuf> {
+fn variable(name: &str) -> Option<PathBuf> {
     let path = PathBuf::from(std::env::var_os(name).filter(|value| !value.is_empty())?);
     // A service file or `.env` has no shell to expand this.
     match (path.strip_prefix("~"), std::env::home_dir()) {

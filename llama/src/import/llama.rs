@@ -35,7 +35,7 @@ pub fn describe(plan: &mut Plan) -> Result<()> {
         ("attention.value_length", head),
         ("rope.dimension_count", head),
     ];
-    plan.set_sizes("llama", &sizes);
+    plan.set_sizes(&sizes);
     let epsilon = plan.number(&plan.config, "rms_norm_eps", Some(1e-6))?;
     plan.set("llama.attention.layer_norm_rms_epsilon", Setting::Float(epsilon as f32));
     rope(plan, head)?;

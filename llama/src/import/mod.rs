@@ -84,7 +84,7 @@ impl Entry {
     }
 
     /// The GGUF, if it is there and whole.
-    pub fn get(&self) -> Option<PathBuf> {
+    fn get(&self) -> Option<PathBuf> {
         GgufFile::open(&self.path).ok().map(|file| file.path)
     }
 

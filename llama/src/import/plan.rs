@@ -24,7 +24,7 @@ pub(super) struct Tensor {
     /// Its name in the checkpoint.
     pub origin: String,
     pub shape: Vec<usize>,
-    /// Stays in F32 whatever the type.
+    /// Stays in F32, unless the type is one for which the engine chooses.
     pub precise: bool,
     /// The rows in a head, when the two halves of each must be interleaved for RoPE.
     pub rotary_head: Option<usize>,
@@ -107,9 +107,10 @@ impl Plan {
     }
 
     /// Records sizes under the architecture's name.
-    pub(super) fn set_sizes(&mut self, architecture: &str, sizes: &[(&str, usize)]) {
+    pub(super) fn set_sizes(&mut self, sizes: &[(&str, usize)]) {
         for &(key, size) in sizes {
-            self.set(&format!("{architecture}.{key}"), Setting::Count(size as u32));
+            let key = format!("{}.{key}", self.architecture());
+            self.set(&key, Setting::Count(size as u32));
         }
     }
 

@@ -65,6 +65,13 @@ pub(crate) struct Facts {
     pub has_decoder: bool,
 }
 
+impl Facts {
+    /// The first position that the model cannot take.
+    pub fn position_limit(&self) -> usize {
+        self.learned_positions.unwrap_or(i32::MAX as usize)
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct LayerShape {
     pub heads: usize,
@@ -302,7 +309,7 @@ impl Model {
         ]))
     }
 
-    pub(crate) fn fingerprint(&self) -> Result<&str> {
+    fn fingerprint(&self) -> Result<&str> {
         if let Some(known) = self.0.fingerprint.get() {
             return Ok(known);
         }

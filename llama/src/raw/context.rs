@@ -208,9 +208,8 @@ impl Context {
         output: bool,
     ) -> Result<()> {
         let (batch, id, facts) = (self.batch, self.seq(seq)?, self.model.facts()?);
-        let limit = facts.learned_positions.unwrap_or(i32::MAX as usize);
         let index = match input {
-            _ if position as usize >= limit => -1,
+            _ if position as usize >= facts.position_limit() => -1,
             Input::Token(token) => {
                 // SAFETY: the engine checks the token, and that the batch has room.
                 catch(|out| unsafe {

@@ -7,8 +7,8 @@ use std::ptr::{self, NonNull};
 
 use llama_sys::ggml;
 
-use super::{blame, c_path, catch, init, logged_failure, text};
-use crate::{Error, Result};
+use super::{blame, c_path, catch, init, invalid, logged_failure, text};
+use crate::Result;
 
 /// What a GGUF file says before its tensor data.
 pub struct Header {
@@ -94,7 +94,7 @@ impl Header {
             .type_of(c"general.architecture")
             .is_some_and(|kind| kind != ggml::GGUF_TYPE_STRING)
         {
-            return Err(blame(path)(Error::Engine("general.architecture is not text".into())));
+            return Err(invalid(path, "general.architecture is not text"));
         }
         let (metadata, tensors) = (parsed.metadata(), parsed.tensors());
         Ok(Self { metadata, tensors, lists: Some(Lists(parsed)) })

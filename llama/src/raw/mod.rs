@@ -19,6 +19,7 @@ mod vocab;
 use std::path::Path;
 use std::sync::Once;
 
+use engine_support::model_file::invalid;
 use engine_support::{c_path, log, text};
 use llama_sys as sys;
 
@@ -82,7 +83,7 @@ fn is_out_of_memory(error: &Error) -> bool {
 /// Blames a failure of the engine on the file that it was reading.
 fn blame(path: &Path) -> impl Fn(Error) -> Error + '_ {
     |error| match error {
-        Error::Engine(reason) => Error::InvalidModel { path: path.to_owned(), reason },
+        Error::Engine(reason) => invalid(path, reason),
         other => other,
     }
 }

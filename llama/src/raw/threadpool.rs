@@ -39,7 +39,7 @@ impl ThreadPool {
 
 impl Drop for ThreadPool {
     fn drop(&mut self) {
-        // SAFETY: the context that owns it has been freed.
+        // SAFETY: its context has been freed, or has moved on to another pool.
         unsafe { (self.free)(self.pointer.as_ptr()) }
     }
 }

@@ -2,8 +2,6 @@
 //!
 //! The engine's own search takes quadratic time, and cannot tell users' text from a template's.
 
-use std::ops::Range;
-
 use aho_corasick::{AhoCorasick, MatchKind};
 use textgen::{Markers, Placement, TokenKind};
 
@@ -53,7 +51,7 @@ impl Splitter {
         {
             let token = self.tokens[found.pattern()];
             let attributes = table.attributes(token);
-            if table.kind(token) == TokenKind::Text || may_parse(markers, found.range()) {
+            if table.kind(token) == TokenKind::Text || markers.parses(found.range()) {
                 let mut before = &text[start..found.start()];
                 if attributes.strips_left {
                     before = before.trim_end_matches(is_space);
@@ -76,16 +74,5 @@ impl Splitter {
         segments.push(Segment::Text(&text[start..], placement));
         segments.retain(|segment| !matches!(segment, Segment::Text("", _)));
         segments
-    }
-}
-
-fn may_parse(markers: Markers<'_>, found: Range<usize>) -> bool {
-    match markers {
-        Markers::AsText => false,
-        Markers::Parse => true,
-        Markers::ParseOutside(ranges) => {
-            let later = &ranges[ranges.partition_point(|range| range.end <= found.start)..];
-            later.iter().take_while(|range| range.start < found.end).all(Range::is_empty)
-        }
     }
 }

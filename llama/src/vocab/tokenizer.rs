@@ -14,7 +14,7 @@ use super::wordpiece::WordPiece;
 use super::words::Words;
 use crate::{Result, Token, raw, threads};
 
-/// What `std::regex` can take for each byte of a match.
+/// What the engine's `std::regex` can take for each byte of a match.
 const STACK_PER_BYTE: usize = 512;
 /// Chunks up to this length are safe on the caller's stack.
 const INLINE_LIMIT: usize = 512;
@@ -35,7 +35,7 @@ pub enum Family {
 pub struct Tokenizer {
     raw: raw::Vocab,
     pub family: Family,
-    /// Whether the engine puts a space before every text.
+    /// Whether it puts a space before every text.
     pub adds_space: bool,
     pub table: Table,
     splitter: Splitter,

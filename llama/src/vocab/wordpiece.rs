@@ -44,14 +44,17 @@ impl WordPiece {
 
     pub fn tokenize(&self, text: &str, tokens: &mut Vec<Token>) {
         let mut word = String::from(" ");
-        let mut add = |letter: char| {
+        let add = |letter: char| {
+            if letter.is_whitespace() {
+                return self.finish(&mut word, tokens);
+            }
             let alone = stands_alone(letter);
-            if alone || letter.is_whitespace() {
+            if alone {
                 self.finish(&mut word, tokens);
             }
-            if self.lowercase && !letter.is_whitespace() {
+            if self.lowercase {
                 word.extend(letter.to_lowercase());
-            } else if !letter.is_whitespace() {
+            } else {
                 word.push(letter);
             }
             if alone {
@@ -62,10 +65,7 @@ impl WordPiece {
         if self.strip_accents && !text.is_ascii() {
             let is_accent =
                 |letter: &char| letter.general_category() == GeneralCategory::NonspacingMark;
-            letters
-                .nfd()
-                .filter(|letter| letter.is_ascii() || !is_accent(letter))
-                .for_each(&mut add);
+            letters.nfd().filter(|letter| letter.is_ascii() || !is_accent(letter)).for_each(add);
         } else {
             letters.for_each(add);
         }

@@ -30,14 +30,14 @@ pub fn model(path: &Path, scratch: &Path) -> Result<()> {
     print(&[&name], || Ok(vec![millis(|| Model::load(path))?]))?;
     // A 20B model has no tokenizer unless its file is beside it.
     let Ok(mut chat) = Chat::new(&Model::load(path)?) else { return Ok(()) };
-    let (options, file) = (GenerateOptions::default().max_tokens(8), scratch.join("state"));
+    let options = GenerateOptions::default().max_tokens(8).ignore_ends(usize::MAX);
+    let file = scratch.join("state");
     for turns in [10, 100] {
         chat.history_mut().clear();
         for number in 0..turns {
             chat.push(Message::user(format!("Is {number} odd?")));
             chat.push(Message::assistant("Yes."));
         }
-        let options = options.clone().ignore_ends(usize::MAX);
         chat.send_with("Why?", &options)?.text()?;
         let name = format!("  a reply of 8 tokens after {turns} turns");
         print(

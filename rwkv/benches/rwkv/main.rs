@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
-use bench::{Result, memory_of_process};
+use bench::{Result, median, memory_of_process};
 use rwkv::{Context, ContextOptions, Model, Quantization, State, Token, Tokenizer};
 use tiny_models::rwkv::{FP16, Recipe, Version, Weights};
 
@@ -119,7 +119,7 @@ fn cost_of_a_token(path: &Path) -> (f64, f64) {
 fn print_speed(path: &Path) -> Result<()> {
     let (bytes, products) = cost_of_a_token(path);
     let mut work = Work::new(path, STATES)?;
-    let mut rounds = Vec::new();
+    let mut rounds: Vec<[[f64; 3]; 3]> = Vec::new();
     for _ in 0..ROUNDS {
         let limits = limits::Limits::measure(llama::cpu_level()?, 2);
         let (read, product) =
@@ -131,12 +131,8 @@ fn print_speed(path: &Path) -> Result<()> {
             [many, many / one, 0.0],
         ]);
     }
-    let [one, prompt, many] = [0, 1, 2].map(|row| {
-        [0, 1, 2].map(|column| {
-            rounds.sort_by(|a, b| a[row][column].total_cmp(&b[row][column]));
-            rounds[ROUNDS / 2][row][column]
-        })
-    });
+    let middle = |row: usize, column: usize| median(rounds.iter().map(|round| round[row][column]));
+    let [one, prompt, many] = [0, 1, 2].map(|row| [0, 1, 2].map(|column| middle(row, column)));
     println!("  decoding   {:6.0} tokens/s, {:.0}% of {:.1} GB/s", one[0], one[1], one[2]);
     println!(
         "  prompt     {:6.0} tokens/s, {:.0}% of {:.0} GMAC/s",

@@ -7,9 +7,7 @@ use textgen::state::Sequence;
 
 use super::{Context, ContextOptions};
 use crate::backend::{Backend, LanguageModel};
-use crate::{
-    Error, Model, Restored, Result, SavedState, State, Token, Vocabulary, check_tokens, raw,
-};
+use crate::{Error, Model, Restored, Result, SavedState, State, Token, Vocabulary, raw};
 
 /// At least one token, and the state and logits after them.
 pub(super) struct Text {
@@ -57,7 +55,7 @@ impl Backend for Context {
     }
 
     fn extend(&mut self, tokens: &[Token]) -> Result<()> {
-        check_tokens(tokens, self.model.vocab_size())?;
+        Token::check_all(tokens, self.model.vocab_size())?;
         if !tokens.is_empty() {
             // A failure leaves nothing, since the state may have taken only some of the tokens.
             let text = self.text.take().unwrap_or_else(|| Text::new(&self.model));
@@ -98,7 +96,7 @@ impl Backend for Context {
             return Err(Error::StateMismatch(reason.into()));
         };
         let size = self.model.vocab_size();
-        if check_tokens(tokens, size).is_err() || !(tokens.is_empty() || logits.len() == size) {
+        if Token::check_all(tokens, size).is_err() || !(tokens.is_empty() || logits.len() == size) {
             return Err(Error::InvalidState("its parts do not agree".into()));
         }
         let how = if state.is_some() { Restored::Loaded } else { Restored::Rebuilt };

@@ -81,7 +81,7 @@ impl Context {
         if tokens.is_empty() {
             return Err(Error::InvalidArgument("there are no tokens to evaluate".into()));
         }
-        crate::check_tokens(tokens, self.model.sizes.vocab)?;
+        Token::check_all(tokens, self.model.sizes.vocab)?;
         Ok(logits.map_or(null_mut(), |logits| {
             assert_eq!(Some(logits.len()), rows.checked_mul(self.model.sizes.vocab));
             logits.as_mut_ptr()

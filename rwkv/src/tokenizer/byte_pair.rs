@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use super::{END, END_SPELLING, Finder, Rule, Table, byte_tokens, define, encode_around};
+use super::{END, END_SPELLING, Finder, Rule, Table, check_bytes, define, encode_around};
 use crate::Token;
 
 pub const TOKENS_20B: usize = 50277;
@@ -82,14 +82,12 @@ pub fn parse(text: &str) -> Result<Table, String> {
         Merge::Pair(left, right) => Some((&**left, &**right)),
     });
     let pairs = pairs.collect::<Option<Vec<_>>>().ok_or(UNKNOWN)?;
-    let by_byte = byte_tokens(&pieces, spellings.iter().map(|&(_, token)| token))?;
-    let rule = BytePair {
-        added: Finder::new(added, &pieces)?,
-        merger: Merger::by_pairs(Unit::Byte, spellings.into_iter(), pairs.into_iter())
-            .ok_or(UNKNOWN)?,
-        line_break: by_byte[usize::from(b'\n')],
-    };
-    let rule = Rule::BytePair(Box::new(rule));
+    check_bytes(&pieces, spellings.iter().map(|&(_, token)| token))?;
+    let added = Finder::new(added, &pieces)?;
+    let merger =
+        Merger::by_pairs(Unit::Byte, spellings.into_iter(), pairs.into_iter()).ok_or(UNKNOWN)?;
+    let line_break = merger.token(b"\n").ok_or("it has no token for a line break")?;
+    let rule = Rule::BytePair(Box::new(BytePair { added, merger, line_break }));
     Ok(Table { controls: Finder::new(controls, &pieces)?, rule, pieces })
 }
 

@@ -99,23 +99,19 @@ fn define(pieces: &mut Vec<Vec<u8>>, id: usize, piece: Vec<u8>) -> Result<Token,
     Ok(Token(id as u32))
 }
 
-/// The token for each single byte. Text that needed a missing one would be lost, so that is an
-/// error, unless UTF-8 never has that byte.
-fn byte_tokens(
-    pieces: &[Vec<u8>],
-    tokens: impl Iterator<Item = Token>,
-) -> Result<Vec<Token>, String> {
-    let mut by_byte = [None; 256];
+/// Checks that each byte that UTF-8 can have is a token, since text that needed a missing one
+/// would be lost.
+fn check_bytes(pieces: &[Vec<u8>], tokens: impl Iterator<Item = Token>) -> Result<(), String> {
+    let mut has = [false; 256];
     for token in tokens {
         if let [byte] = pieces[token.index()][..] {
-            by_byte[usize::from(byte)] = Some(token);
+            has[usize::from(byte)] = true;
         }
     }
-    let found = by_byte.iter().enumerate().map(|(byte, token)| {
-        let unneeded = matches!(byte, 0xc0 | 0xc1 | 0xf5..).then_some(END);
-        token.or(unneeded).ok_or_else(|| format!("it has no token for the byte {byte:#04x}"))
-    });
-    found.collect()
+    match (0..0xc0).chain(0xc2..0xf5).find(|&byte: &usize| !has[byte]) {
+        Some(byte) => Err(format!("it has no token for the byte {byte:#04x}")),
+        None => Ok(()),
+    }
 }
 
 /// The sizes of the models that a tokenizer fits: they pad their vocabulary to a round number.
@@ -165,7 +161,7 @@ impl Tokenizer {
     /// # Errors
     /// [`Error::InvalidToken`].
     pub fn decode(&self, tokens: &[Token]) -> Result<String> {
-        crate::check_tokens(tokens, self.size)?;
+        Token::check_all(tokens, self.size)?;
         let text = tokens.iter().filter(|&&token| self.kind(token) == TokenKind::Text);
         let bytes: Vec<u8> = text.flat_map(|&token| self.piece(token)).copied().collect();
         Ok(String::from_utf8_lossy(&bytes).into_owned())
@@ -257,14 +253,7 @@ impl Vocabulary for Tokenizer {
         if self.piece(END) == [0] && text.contains('\0') {
             return Err(Error::InvalidArgument("the byte tokenizer has no token for NUL".into()));
         }
-        let parsed = controls.find_in(text).filter(|(range, _)| match markers {
-            Markers::AsText => false,
-            Markers::Parse => true,
-            Markers::ParseOutside(spans) => {
-                let next = spans.partition_point(|span| span.end <= range.start);
-                spans.get(next).is_none_or(|span| range.end <= span.start)
-            }
-        });
+        let parsed = controls.find_in(text).filter(|(range, _)| markers.parses(range.clone()));
         let mut tokens = Vec::new();
         encode_around(text, parsed, &mut tokens, |text, tokens| match rule {
             Rule::LongestMatch(finder) => tokens.extend(finder.find_in(text).map(|found| found.1)),

@@ -1,6 +1,6 @@
 //! The World vocabulary. Each line has an id, a Python literal and its length in bytes.
 
-use super::{END, END_SPELLING, Finder, Rule, Table, byte_tokens, define};
+use super::{END, END_SPELLING, Finder, Rule, Table, check_bytes, define};
 use crate::Token;
 
 pub const BUILT_IN: &str = include_str!(env!("WORLD_VOCABULARY"));
@@ -14,7 +14,7 @@ pub fn parse(text: &str) -> Result<Table, String> {
         })?;
         define(&mut pieces, id, piece)?;
     }
-    byte_tokens(&pieces, (1..pieces.len() as u32).map(Token))?;
+    check_bytes(&pieces, (1..pieces.len() as u32).map(Token))?;
     table(pieces)
 }
 

@@ -15,10 +15,8 @@ fn narrow_model(vocab: usize) -> Vec<u8> {
 /// The shape of the 20B file: a token for each byte from 2 on, these merges, and a run of spaces.
 fn byte_pair_file(last_id: usize) -> Value {
     let merges = ["a a", "b c", "a b", "Ġ a", "aa aa", "Ċ Ċ", "Ã ©"];
-    let mut spare = '\u{100}'..;
-    let printable = |c: &char| c.is_ascii_graphic() || (*c > '\u{a0}' && *c != '\u{ad}');
-    let bytes = ('\0'..='\u{ff}').map(|c| Some(c).filter(printable).or_else(|| spare.next()));
-    let spellings = bytes.flatten().map(String::from).chain(merges.map(|m| m.replace(' ', "")));
+    let bytes = tiny_models::printable_bytes().map(String::from);
+    let spellings = bytes.chain(merges.map(|merge| merge.replace(' ', "")));
     json!({
         "normalizer": {"type": "NFC"},
         "pre_tokenizer": {"type": "ByteLevel", "add_prefix_space": false},

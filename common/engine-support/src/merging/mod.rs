@@ -121,7 +121,7 @@ impl Merger {
     }
 
     /// The token that stands for exactly these bytes.
-    pub fn token(&self, bytes: &[u8]) -> Option<Token> {
+    fn token(&self, bytes: &[u8]) -> Option<Token> {
         self.tokens.get(bytes).copied()
     }
 

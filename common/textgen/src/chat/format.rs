@@ -122,8 +122,7 @@ impl ChatFormat {
         let callable = options.tool_choice.among(tools)?;
         if !callable.is_empty() && options.grammar.is_none() {
             let format = self.call_format()?;
-            let tokens = format.tags().flat_map(|tag| self.model.markup_tokens(tag));
-            shape.spelled.extend(tokens.filter(|&token| self.model.is_control(token)));
+            shape.spelled.extend(format.tags().flat_map(|tag| self.model.controls(tag)));
             shape.calls = Some(CallPlan {
                 format,
                 tools: callable,
@@ -156,8 +155,7 @@ impl ChatFormat {
             REASONING_TAGS.iter().find(|(_, close)| self.model.markup_tokens(close).len() == 1)
         });
         let &(open, close) = known.unwrap_or(&REASONING_TAGS[0]);
-        let tokens = [open, close].into_iter().flat_map(|tag| self.model.markup_tokens(tag));
-        self.shape.spelled = tokens.filter(|&token| self.model.is_control(token)).collect();
+        self.shape.spelled = self.model.controls(open).chain(self.model.controls(close)).collect();
         self.shape.reasoning =
             Some(ReasoningTags { open, close, opened: false, expected: known.is_some() });
     }

@@ -28,7 +28,7 @@ impl<B: Backend> Chat<B> {
 
     /// Where the turns after the oldest visible one start.
     fn later_turns(&self) -> Vec<usize> {
-        let first = self.first_visible.max(self.pinned());
+        let first = self.first_visible();
         (first + 1..self.history.len()).filter(|&at| self.history[at].role == Role::User).collect()
     }
 

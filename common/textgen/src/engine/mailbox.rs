@@ -26,19 +26,11 @@ impl Places {
     }
 
     pub fn take(self: &Arc<Self>) -> Result<Place> {
-        let mut taken = self.taken();
-        while taken < self.limit {
-            match self.taken.compare_exchange(
-                taken,
-                taken + 1,
-                Ordering::Relaxed,
-                Ordering::Relaxed,
-            ) {
-                Ok(_) => return Ok(Place(self.clone())),
-                Err(now) => taken = now,
-            }
+        let one_more = |taken: usize| (taken < self.limit).then_some(taken + 1);
+        match self.taken.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more) {
+            Ok(_) => Ok(Place(self.clone())),
+            Err(_) => Err(Error::QueueFull { limit: self.limit }),
         }
-        Err(Error::QueueFull { limit: self.limit })
     }
 }
 

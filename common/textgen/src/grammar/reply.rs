@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::tools::arguments_schema;
 use super::{CallPlan, Grammar, ToolChoice, schema};
 use crate::generator::{ReasoningTags, ReplyShape};
-use crate::{Result, TextModel, Token};
+use crate::{Result, TextModel};
 
 struct Writer<'a> {
     model: &'a TextModel,
@@ -36,7 +36,7 @@ pub(super) fn lark(
     Ok(Some(writer.lark))
 }
 
-pub(super) fn quote(text: &str) -> String {
+fn quote(text: &str) -> String {
     Value::from(text).to_string()
 }
 
@@ -45,14 +45,14 @@ impl Writer<'_> {
         self.lark.extend([name, ": ", body, "\n"]);
     }
 
-    fn controls(&self, text: &str) -> impl Iterator<Item = Token> {
-        self.model.markup_tokens(text).into_iter().filter(|&token| self.model.is_control(token))
+    fn is_plain(&self, text: &str) -> bool {
+        self.model.controls(text).next().is_none()
     }
 
     /// The symbols of a fixed text.
     fn fixed(&self, mut text: &str) -> String {
         let mut symbols = String::new();
-        for token in self.controls(text) {
+        for token in self.model.controls(text) {
             let spelling = String::from_utf8_lossy(self.model.vocabulary.piece(token));
             if let Some((before, after)) = text.split_once(&*spelling) {
                 symbols += &format!("{} <[{token}]> ", quote(before));
@@ -64,7 +64,7 @@ impl Writer<'_> {
 
     /// The symbols of the terminal `text` and then `tag`.
     fn until(&mut self, text: &str, tag: &str) -> String {
-        if self.controls(tag).next().is_some() {
+        if !self.is_plain(tag) {
             return format!("{text} {}", self.fixed(tag));
         }
         let name = format!("{text}_AND_TAG");
@@ -78,7 +78,7 @@ impl Writer<'_> {
         match tags {
             ReasoningTags { opened: true, .. } => thought,
             // Free text may look like the start of the tag, so both must be one terminal.
-            _ if self.controls(tags.open).chain(self.controls(tags.close)).next().is_none() => {
+            _ if self.is_plain(tags.open) && self.is_plain(tags.close) => {
                 self.define("BLOCK", &format!("{} THOUGHT_AND_TAG", quote(tags.open)));
                 format!("({})?", thought.replace("THOUGHT_AND_TAG", "BLOCK"))
             }
@@ -103,7 +103,7 @@ impl Writer<'_> {
         let (lead, close) = (self.fixed(format.lead), self.fixed(format.close));
         self.define("calls", &format!("{lead} call {more} {close}"));
 
-        let herald = format.herald.and_then(|herald| self.controls(herald).next());
+        let herald = format.herald.and_then(|herald| self.model.controls(herald).next());
         let herald = herald.map(|token| format!("<[{token}]>?")).unwrap_or_default();
         let calls_alone = format!("{herald} {} calls", self.fixed(format.trigger));
         let before = if format.stands_alone { "" } else { "ANY" };

@@ -124,15 +124,13 @@ impl SamplerChain {
     /// # Errors
     /// As `sample`.
     pub fn distribution(&mut self, logits: &[f32], history: &[Token]) -> Result<Vec<(Token, f32)>> {
-        let changed = self.adjust(logits, history, false)?;
-        self.narrow((!changed).then_some(logits), false)?;
+        self.weigh(logits, history)?;
         self.candidates.sort();
         Ok(self.candidates.as_slice().iter().map(|c| (c.token, c.probability)).collect())
     }
 
     pub(crate) fn choose(&mut self, logits: &[f32], history: &[Token]) -> Result<Token> {
-        let changed = self.adjust(logits, history, false)?;
-        self.narrow((!changed).then_some(logits), false)?;
+        self.weigh(logits, history)?;
         Ok(self.draw())
     }
 
@@ -152,6 +150,11 @@ impl SamplerChain {
         // The order must not depend on which of the others the grammar ruled out.
         self.narrow(None, kept != usize::MAX)?;
         Ok(Some(self.draw()))
+    }
+
+    fn weigh(&mut self, logits: &[f32], history: &[Token]) -> Result<()> {
+        let changed = self.adjust(logits, history, false)?;
+        self.narrow((!changed).then_some(logits), false)
     }
 
     fn draw(&mut self) -> Token {

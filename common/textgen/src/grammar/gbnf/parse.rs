@@ -209,12 +209,10 @@ impl<'a> Parser<'a> {
                 Some('r') => Some('\r'),
                 Some('n') => Some('\n'),
                 Some(kind @ ('x' | 'u' | 'U')) => {
-                    let length = if kind == 'x' {
-                        2
-                    } else if kind == 'u' {
-                        4
-                    } else {
-                        8
+                    let length = match kind {
+                        'x' => 2,
+                        'u' => 4,
+                        _ => 8,
                     };
                     let mut digits = (0..length).map(|_| chars.next()?.to_digit(16));
                     digits
