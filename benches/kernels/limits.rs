@@ -12,8 +12,8 @@ use llama::Quantization;
 pub struct Limits {
     /// Bytes a second.
     pub read: f64,
-    /// Multiplications a second, by weights of up to 6, of 8 and of 16 bits.
-    pub products: [f64; 3],
+    /// Multiplications a second, of bytes and of 16-bit words.
+    pub products: [f64; 2],
 }
 
 /// Multiplications a second, when `$step` adds `$each` of them to the register that `\sum` numbers.
@@ -44,19 +44,19 @@ type Probe = fn(&[u8]) -> usize;
 impl Limits {
     /// `level` is `avx2` or `avx512`.
     pub fn measure(level: &str, threads: usize) -> Self {
-        let probes: [Probe; 3] = if level == "avx512" {
+        let probes: [Probe; 2] = if level == "avx512" {
             let bytes = issue_rate!(64, r"vpdpbusd zmm\sum, zmm10, zmm11");
-            [bytes, bytes, issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11")]
+            [bytes, issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11")]
         } else {
             assert!(is_x86_feature_detected!("avx2"));
-            let small =
+            let bytes =
                 issue_rate!(32, r"vpmaddubsw ymm14, ymm10, ymm11; vpaddw ymm\sum, ymm\sum, ymm14");
             let words = issue_rate!(
                 32,
                 r"vpaddw ymm14, ymm10, ymm11; vpaddw ymm15, ymm12, ymm13
                   vpmaddwd ymm14, ymm14, ymm15; vpaddd ymm\sum, ymm\sum, ymm14"
             );
-            [small, words, words]
+            [bytes, words]
         };
         // SAFETY: both levels have AVX2.
         let reads: [Probe; 2] =
@@ -70,8 +70,7 @@ impl Limits {
 
     pub fn products_of(&self, kind: Quantization) -> f64 {
         match kind {
-            Quantization::F16 | Quantization::BF16 => self.products[2],
-            Quantization::Q8_0 => self.products[1],
+            Quantization::F16 | Quantization::BF16 => self.products[1],
             _ => self.products[0],
         }
     }

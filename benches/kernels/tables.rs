@@ -35,7 +35,7 @@ pub fn print(words: &[&str]) -> Result<()> {
     let limits = Limits::measure(level, threads);
     println!("{}; {threads} threads at {level}", llama_workspace::BUILD);
     println!(
-        "limits: {:.0} GB/s; {:.0?} G products a second for weights of up to 6, 8 and 16 bits",
+        "limits: {:.0} GB/s; {:.0?} G products a second for quantised and for 16-bit weights",
         limits.read / 1e9,
         limits.products.map(|rate| rate / 1e9)
     );

@@ -37,6 +37,9 @@ fn an_engine_calls_a_tool_and_takes_its_result() {
         engine.chat_with_tools(messages, &tools, &options).unwrap().complete().unwrap()
     };
     let mut messages = vec![Message::user("Light!")];
+    let twice = [tools[0].clone(), tools[0].clone()];
+    let refusal = engine.chat_with_tools(&messages, &twice, &greedy()).err().unwrap();
+    assert!(refusal.to_string().contains("declared twice"), "{refusal}");
     let reply = ask(&messages, greedy().tool_choice(ToolChoice::Named("lamp".into())));
     let call = &reply.tool_calls[0];
     assert_eq!(call.name, "lamp");

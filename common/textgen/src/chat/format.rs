@@ -59,14 +59,16 @@ impl ChatFormat {
     /// Starts a reply to `messages`. Its [`sequence`](Generator::sequence) begins with the prompt.
     ///
     /// # Errors
-    /// When the template refuses the conversation, an option is out of range, or a grammar does
-    /// not compile.
+    /// When the template refuses the conversation, an option is out of range, a tool has a bad
+    /// name or schema, or a grammar does not compile.
     pub fn reply(
         &self,
         messages: &[Message],
         tools: &[Tool],
         options: &GenerateOptions,
     ) -> Result<Generator> {
+        #[cfg(feature = "grammar")]
+        crate::grammar::check_tools(tools)?;
         let prompt = self.render(messages.to_vec(), tools)?;
         self.generator(&Rendered::new(prompt, None, &self.model)?, messages, tools, options)
     }
