@@ -77,7 +77,7 @@ fn logged_failure() -> Error {
 
 /// Whether the engine failed for want of memory. It says so only in words, which vary by back end.
 fn is_out_of_memory(error: &Error) -> bool {
-    matches!(error, Error::Engine(reason) if reason.contains("allocat"))
+    matches!(error, Error::Engine(reason) if reason.contains("alloc"))
 }
 
 /// Blames a failure of the engine on the file that it was reading.

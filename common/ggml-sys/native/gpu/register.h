@@ -21,8 +21,12 @@ template <typename Work> static void or_warn(const char * subject, Work work) no
     }
 }
 
-// Each back end claims RWKV's recurrences for any head size, then aborts or is wrong unless it is 64.
+// Each back end claims RWKV's recurrences for any head size, then aborts or is wrong unless it is 64,
+// or 128 for gated linear attention.
 static bool is_odd_recurrence(const ggml_tensor * op) {
+    if (op->op == GGML_OP_GATED_LINEAR_ATTN) {
+        return op->src[0]->ne[0] != 64 && op->src[0]->ne[0] != 128;
+    }
     // llama.cpp's loader asks where to put the weight with made-up sizes.
     const bool is_real_v6 = op->op == GGML_OP_RWKV_WKV6 && op->src[3]->data;
     return (is_real_v6 || op->op == GGML_OP_RWKV_WKV7) && op->src[0]->ne[0] != 64;
