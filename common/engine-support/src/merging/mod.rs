@@ -121,7 +121,7 @@ impl Merger {
     }
 
     /// The token that stands for exactly these bytes.
-    fn token(&self, bytes: &[u8]) -> Option<Token> {
+    pub fn token(&self, bytes: &[u8]) -> Option<Token> {
         self.tokens.get(bytes).copied()
     }
 
