@@ -38,8 +38,9 @@ fn relative_error([actual, expected]: &[Vec<f32>; 2]) -> f32 {
     (squares / expected.iter().map(|value| value * value).sum::<f32>()).sqrt()
 }
 
-/// Each side rounds its inputs to bytes, and not always alike.
-const ROUNDING: f32 = 0.03;
+/// Each side rounds its inputs to bytes, and not always alike. Random weights give evenly spread
+/// inputs, which Q8_0's groups on AVX2 round more coarsely than ggml's blocks do.
+const ROUNDING: f32 = 0.04;
 
 #[test]
 fn packed_weights_give_ggml_s_logits() {

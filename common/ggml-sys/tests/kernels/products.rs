@@ -155,7 +155,7 @@ fn extreme_values_do_not_overflow() {
         let size = [1e-14, 1.0, 1e5, 1e25][random.usize(..4)];
         inputs.iter_mut().for_each(|input| *input *= size);
         // Equal values all round the same way, so their errors add up. An overflow is far larger.
-        // In groups they are 15.5, which rounds to 16: the most that a group may add up to.
+        // In groups they round to 16, which fills the group, and the largest factor cannot grow.
         case.check(&file, &inputs, &routes, if case.in_groups() { 1.6 } else { 10.0 * EXACT });
     });
 }

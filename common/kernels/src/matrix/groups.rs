@@ -17,8 +17,8 @@ use crate::simd::{Avx2, Simd, TINY, compiled_for, load, pin, store, unroll};
 
 /// What a group's bytes of one sign add up to, less the 4 that rounding may add.
 const MAX_SUM: f32 = 124.0;
-/// So that a block's four sums, each times its factor, fit 32 bits. One is spare for rounding up.
-const MAX_FACTOR: f32 = 16382.0;
+/// So that a block's four sums, each times its factor, fit 32 bits.
+const MAX_FACTOR: f32 = 16383.0;
 
 /// One token's block. An input is `scale * factor * byte`.
 #[repr(C)]
@@ -152,26 +152,32 @@ unsafe fn quantise(blocks: &[[f32; CHUNK]], to: *mut Block) {
         let (to_factor, gain) = (Avx2::splat(unit.recip()), Avx2::splat(MAX_SUM / unit));
         let scale = unit / MAX_SUM + Avx2::sum_lanes(not_finite);
         // In two loops, since the processor cannot overlap the turns of one so long.
-        for to in (0..blocks.len()).map(|index| to.add(index)) {
-            let factors = _mm256_ceil_ps(Avx2::mul(load(&raw const (*to).quads), to_factor));
-            let factors = Avx2::max(factors, Avx2::splat(1.0));
-            store(&raw mut (*to).quads, Avx2::div(gain, factors));
-            let [low, _, high, _, next_low, _, next_high, _] =
-                load::<[i32; 8]>(&Avx2::round(factors));
-            (*to).factors = [low | high << 16, next_low | next_high << 16];
-            (*to).scale = scale;
-        }
         for (index, block) in blocks.iter().enumerate() {
             let to = to.add(index);
-            let (gain, mut rounded) = (load(&raw const (*to).quads), [Avx2::splat_int(0); 4]);
+            let factors = _mm256_ceil_ps(Avx2::mul(load(&raw const (*to).quads), to_factor));
+            let factors = Avx2::max(factors, Avx2::splat(1.0));
+            let (gain, mut rounded) = (Avx2::div(gain, factors), [Avx2::splat_int(0); 4]);
+            let (mut along, mut squares) = (Avx2::splat(0.0), Avx2::splat(TINY));
             for (rounded, quads) in rounded.iter_mut().zip(halves(block)) {
-                *rounded = Avx2::round(Avx2::mul(quads, gain));
+                let exact = Avx2::mul(quads, gain);
+                *rounded = Avx2::round(exact);
+                let whole = Avx2::to_floats(*rounded);
+                (along, squares) =
+                    (Avx2::mul_add(exact, whole, along), Avx2::mul_add(whole, whole, squares));
             }
             let [a, b, c, d] = rounded;
             let bytes = _mm256_packs_epi16(_mm256_packs_epi32(a, b), _mm256_packs_epi32(c, d));
             store(&raw mut (*to).quads, bytes);
+            // The factor that fits the bytes best takes out the error that they have in common.
+            let fitted = Avx2::mul(factors, Avx2::div(add_pairs(along), add_pairs(squares)));
+            let fitted = Avx2::round(Avx2::min(fitted, Avx2::splat(MAX_FACTOR)));
+            let pairs = Avx2::pair(fitted, _mm256_shuffle_epi32::<0xAA>(fitted));
+            (*to).factors = [_mm256_extract_epi32::<0>(pairs), _mm256_extract_epi32::<4>(pairs)];
+            (*to).scale = scale;
+        }
+        for to in (0..blocks.len()).map(|index| to.add(index)) {
             let [first, second] = (*to).factors.map(|pair| _mm_set1_epi32(pair));
-            let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), bytes);
+            let sums = _mm256_maddubs_epi16(_mm256_set1_epi8(1), load(&raw const (*to).quads));
             let sums = _mm256_madd_epi16(sums, _mm256_set_m128i(second, first));
             let sum = load::<[i32; 8]>(&sums).into_iter().fold(0, i32::wrapping_add);
             (*to).bias = sum.wrapping_mul(-Q8_0::OFFSET);
@@ -193,10 +199,14 @@ fn halves(block: &[f32; CHUNK]) -> [__m256; 4] {
 #[target_feature(enable = "avx2")]
 fn reach([a, b, c, d]: [__m256; 4]) -> __m256 {
     let abs = |values| _mm256_andnot_ps(_mm256_set1_ps(-0.0), values);
-    let sum = |a, b, c, d| {
-        let sums = _mm256_add_ps(_mm256_add_ps(a, b), _mm256_add_ps(c, d));
-        _mm256_add_ps(sums, _mm256_permute_ps::<0xB1>(sums))
-    };
+    let sum = |a, b, c, d| add_pairs(_mm256_add_ps(_mm256_add_ps(a, b), _mm256_add_ps(c, d)));
     let twice = _mm256_add_ps(sum(abs(a), abs(b), abs(c), abs(d)), abs(sum(a, b, c, d)));
     _mm256_mul_ps(twice, _mm256_set1_ps(0.5))
+}
+
+/// Adds to each lane its neighbour, which is in the same group.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn add_pairs(values: __m256) -> __m256 {
+    _mm256_add_ps(values, _mm256_permute_ps::<0xB1>(values))
 }
