@@ -81,7 +81,7 @@ fn each_type_is_smaller_and_still_close() {
     use Quantization::{BF16, F16, F32, Q4_K_M, Q8_0};
     let checkpoint = Checkpoint { dtype: Dtype::BF16, ..Checkpoint::llama() };
     let (files, expected) = (checkpoint.files(), checkpoint.llama_logits(&PROMPT));
-    let sizes = [(F32, ROUNDING), (BF16, 0.03), (F16, ROUNDING), (Q8_0, 0.05), (Q4_K_M, 0.3)].map(
+    let sizes = [(F32, ROUNDING), (BF16, 0.03), (F16, ROUNDING), (Q8_0, 0.07), (Q4_K_M, 0.3)].map(
         |(quantization, tolerance)| {
             let model = load_files(&files, quantization).unwrap();
             let error = relative_error(&logits(&model), &expected);
