@@ -24,9 +24,11 @@ fn chat(capacity: usize) -> Chat {
 #[ignore = "downloads a model"]
 fn a_second_turn_evaluates_only_its_own_tokens() {
     let mut chat = chat(512);
-    let first = chat.send("What is the capital of France?").unwrap().complete().unwrap();
+    // Without the instruction, whether the reply goes on is within Q8_0's rounding.
+    let question = "What is the capital of France? Answer in one sentence.";
+    let first = chat.send(question).unwrap().complete().unwrap();
     assert_eq!((&*first.text, first.finish), ("The capital of France is Paris.", Finish::End));
-    let second = chat.send("And of Italy?").unwrap().complete().unwrap();
+    let second = chat.send("And what is the capital of Italy?").unwrap().complete().unwrap();
     assert!(second.text.contains("Rome"), "{}", second.text);
     assert_eq!(
         second.usage.reused_tokens,
