@@ -81,9 +81,10 @@ impl Team<'_> {
     }
 }
 
-/// Part `index` of an even split of `0..count` into `parts`.
+/// Part `index` of an even split of `0..count` into `parts`. A lone item goes to the first, as in
+/// ggml, so that a single row stays in one core's cache.
 pub(crate) fn part(count: usize, index: usize, parts: usize) -> Range<usize> {
-    count * index / parts..count * (index + 1) / parts
+    (count * index).div_ceil(parts)..(count * (index + 1)).div_ceil(parts)
 }
 
 /// Lays out scratch memory, each region on cache lines of its own.

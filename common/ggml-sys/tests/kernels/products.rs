@@ -120,8 +120,9 @@ impl Case {
 }
 
 fn dense(random: &mut Rng) -> Vec<Route> {
-    let tokens = [1, random.usize(2..9), random.usize(9..17), random.usize(17..50)];
-    (0..tokens[random.usize(..4)]).map(|input| Route { input, matrix: 0 }).collect()
+    // Each instruction set changes its kernel, or how it splits the work, within these.
+    let tokens = [1..2, 2..9, 9..20, 20..50, 128..136][random.usize(..5)].clone();
+    (0..random.usize(tokens)).map(|input| Route { input, matrix: 0 }).collect()
 }
 
 /// Room for weights that are rounded to 12 bits.

@@ -110,7 +110,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED>
                 let mut totals = [[S::splat_int(0); 2]; TOKENS];
                 for chunk in 0..F::BLOCK / CHUNK {
                     if EXPANDED {
-                        ahead.advance();
+                        ahead.advance::<S>();
                     }
                     Self::add_chunk(&mut totals, panels, blocks, chunk);
                 }
@@ -136,7 +136,9 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     ) {
         let values = [Self::chunk(panels[0], chunk), Self::chunk(panels[1], chunk)];
         if !EXPANDED {
-            stream(values, F::PACKED_BYTES * S::LANES * CHUNK / F::BLOCK);
+            // An even share of the block, so that its scales are fetched too.
+            let share = Self::WEIGHT_BYTES * CHUNK / F::BLOCK;
+            stream::<S>(panels.map(|panel| panel.wrapping_add(chunk * share)), share);
         }
         // SAFETY: the caller's promise.
         unsafe {

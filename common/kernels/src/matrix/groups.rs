@@ -61,11 +61,11 @@ impl<const STREAMS: bool> Kernel<Avx2> for Groups<STREAMS> {
                 let input = |token: usize| inputs[token].cast::<Block>().wrapping_add(block);
                 let mut totals = [[Avx2::splat_int(0); 2]; TOKENS];
                 if STREAMS {
-                    stream(panels, BYTES);
+                    stream::<Avx2>(panels, BYTES);
                 }
                 unroll!(half in [0, 1] {
                     if !STREAMS {
-                        ahead.advance();
+                        ahead.advance::<Avx2>();
                     }
                     let mut partial = [[Avx2::splat_int(0); 2]; TOKENS];
                     unroll!(quad in [0, 1, 2, 3] {

@@ -38,8 +38,6 @@ struct Table {
     many: Method,
     /// The tokens from which `many` is faster.
     threshold: usize,
-    /// Room for two expanded panels. VNNI reads them too fast for any but the first-level cache.
-    slab_bytes: usize,
 }
 
 impl Table {
@@ -54,7 +52,6 @@ impl Table {
             few,
             many,
             threshold,
-            slab_bytes: if S::VNNI { 34 << 10 } else { 70 << 10 },
         }
     }
 
@@ -64,11 +61,14 @@ impl Table {
             return Self::new::<S, F>(few, Method::of::<Avx2, Groups<false>>(), TILE + 1);
         }
         let many = Method::of::<S, Bytes<S, F, true>>();
-        Self::new::<S, F>(Method::of::<S, Bytes<S, F, false>>(), many, 9)
+        // VNNI leaves other ports free to unpack weights again for each tile.
+        let threshold = if S::VNNI { 128 } else { 9 };
+        Self::new::<S, F>(Method::of::<S, Bytes<S, F, false>>(), many, threshold)
     }
 
     const fn floats<S: Simd, F: Spec>() -> Self {
-        Self::new::<S, F>(Method::of::<S, Floats<F>>(), Method::of::<S, Words<F>>(), 12)
+        let threshold = if S::VNNI { 20 } else { 12 };
+        Self::new::<S, F>(Method::of::<S, Floats<F>>(), Method::of::<S, Words<F>>(), threshold)
     }
 
     fn of<S: Simd>(format: Format) -> &'static Self {

@@ -9,9 +9,11 @@ use crate::team::{LINE, Regions, Team, part};
 
 /// Prepared inputs that one pass over the weights may read, so that they stay in cache.
 const BATCH_BYTES: usize = 256 << 10;
+/// Room for two expanded panels.
+const SLAB_BYTES: usize = 70 << 10;
 /// With this many tokens for each thread, threads split the tokens and not the rows. ggml splits
 /// other operations that way, and it is slow to hand data from core to core.
-const OWN_TOKENS: usize = 32;
+const OWN_TOKENS: usize = 64;
 /// Up to this many bytes of weights for each thread, a barrier costs more than an uneven split does.
 const SMALL_SHARE: usize = 2 << 20;
 
@@ -85,13 +87,13 @@ impl Product<'_> {
         let blocks = columns.div_ceil(method.block);
         let slabs = match method.expanded_bytes {
             0 => 1,
-            bytes => blocks.div_ceil(table.slab_bytes / (2 * bytes)),
+            bytes => blocks.div_ceil(SLAB_BYTES / (2 * bytes)),
         };
         let slab_blocks = blocks.div_ceil(slabs);
         let input_stride = slab_blocks * method.input_bytes;
         let prepared_bytes = (slabs * self.inputs * input_stride).next_multiple_of(LINE);
         // Weights are expanded again for each batch.
-        let least_jobs = if method.expanded_bytes == 0 { 64 } else { 128 };
+        let least_jobs = if method.expanded_bytes == 0 { 64 } else { 16 * table.lanes };
         let batch_jobs = (BATCH_BYTES / (slabs * input_stride)).max(least_jobs);
         let single = count == 1 && self.inputs == 1 && self.outputs == 1;
         let expanded_bytes = slab_blocks * method.expanded_bytes;
@@ -231,7 +233,7 @@ impl Product<'_> {
         let weights = self.weights.wrapping_add(matrix * self.matrix.panels * panel_bytes);
         let slab_bytes = plan.slab / table.block * table.packed_bytes;
         let steps = plan.slab / method.ahead_columns * jobs.len().div_ceil(TILE);
-        let step = slab_bytes.div_ceil(steps).min(LINE);
+        let step = slab_bytes.div_ceil(steps).min(Ahead::most(table.lanes));
         let pairs = panels.len().div_ceil(2);
         // Memory delivers two distant streams faster than one, but neighbours share output lines.
         let (stride, gap) = if method.streams { (1, pairs) } else { (2, 1) };

@@ -85,21 +85,31 @@ pub struct Ahead {
 
 impl Ahead {
     #[inline(always)]
-    pub fn advance(&mut self) {
+    pub fn advance<S: Simd>(&mut self) {
         for panel in &mut self.panels {
-            prefetch_far(*panel);
+            for line in 0..Self::most(S::LANES) / LINE {
+                prefetch_far(panel.wrapping_add(line * LINE));
+            }
             *panel = panel.wrapping_add(self.step);
         }
+    }
+
+    /// The longest step for panels of this many rows.
+    pub const fn most(lanes: usize) -> usize {
+        lanes / 8 * LINE
     }
 }
 
 /// Prefetches further down panels that are read in place, for a step of `bytes`.
 #[inline(always)]
-pub fn stream(panels: [*const u8; 2], bytes: usize) {
-    const DISTANCE: usize = 1024;
+pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize) {
     for line in 0..bytes.div_ceil(LINE) {
         for panel in panels {
-            prefetch(panel.wrapping_add(DISTANCE + line * LINE));
+            // Zen 4 reads a tenth faster into the second-level cache. Zen 3 prefers the first.
+            match S::VNNI {
+                true => prefetch_far(panel.wrapping_add(1536 + line * LINE)),
+                false => prefetch(panel.wrapping_add(1024 + line * LINE)),
+            }
         }
     }
 }
