@@ -103,7 +103,7 @@ fn cutting_long_text_changes_no_token() {
 #[test]
 fn every_splitter_gives_the_engines_tokens() {
     const SPLITTERS: &str = "gpt-2 phi-2 mpt olmo exaone4 modern-bert roberta-bpe jina-v2-code \
-        smollm starcoder refact command-r exaone llama3 llama-v3 llama-bpe falcon3 falcon-h1 pixtral \
+        smollm starcoder refact command-r exaone llama3 llama-v3 llama-bpe falcon3 falcon-h1 \
         lfm2 glm4 glm5 dbrx smaug-bpe chatglm-bpe qwen2 deepseek-r1-qwen stablelm2 hunyuan qwen35 \
         gpt-4o llama4 minimax-m2 tekken deepseek-v3";
     let parts = "a|s|S|ll|RE|'|'|1|12|²|é|É|\u{301}|中| | |  |\t|\n|\r|\u{a0}|/|.|’| a a";
@@ -127,9 +127,21 @@ fn every_splitter_gives_the_engines_tokens() {
     gguf.set("tokenizer.ggml.tokens", tokens).set("tokenizer.ggml.merges", merges);
     for splitter in SPLITTERS.split_whitespace() {
         gguf.set("tokenizer.ggml.pre", splitter).write(file.path());
-        let tokens = Vocab::load(file.path()).unwrap().encode(&text).unwrap();
-        assert!(tokens == in_one_piece(file.path(), &text), "{splitter}");
+        // The engine misreads marks and accented letters in these. `engine-support` tests them.
+        let text = match splitter {
+            "gpt-4o" | "llama4" | "minimax-m2" | "tekken" => {
+                &text.replace(['é', 'É', '\u{301}'], "")
+            }
+            _ => &text,
+        };
+        let tokens = Vocab::load(file.path()).unwrap().encode(text).unwrap();
+        assert!(tokens == in_one_piece(file.path(), text), "{splitter}");
     }
+    let [tekken, pixtral] = ["tekken", "pixtral"].map(|splitter| {
+        gguf.set("tokenizer.ggml.pre", splitter).write(file.path());
+        Vocab::load(file.path()).unwrap().encode(&text).unwrap()
+    });
+    assert!(tekken == pixtral);
 }
 
 #[test]

@@ -1,5 +1,5 @@
 //! Byte-pair and SentencePiece tokenizers for the common vocabularies. They give the engine's
-//! tokens, many times faster.
+//! tokens many times faster, except where the engine departs from a published splitter.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -21,13 +21,13 @@ fn rule_named(name: &str) -> Option<(WordRule, bool)> {
         "gpt-2" | "phi-2" | "mpt" | "olmo" | "exaone4" | "modern-bert" | "roberta-bpe"
         | "jina-v2-code" => (WordRule::Gpt2, false),
         "smollm" | "starcoder" | "refact" | "command-r" | "exaone" => (WordRule::SmolLm, false),
-        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "pixtral" | "lfm2"
-        | "glm4" | "glm5" => (WordRule::Llama3, true),
+        "llama3" | "llama-v3" | "llama-bpe" | "falcon3" | "falcon-h1" | "lfm2" | "glm4"
+        | "glm5" => (WordRule::Llama3, true),
         "dbrx" | "smaug-bpe" | "chatglm-bpe" => (WordRule::Llama3, false),
         "qwen2" | "deepseek-r1-qwen" | "stablelm2" | "hunyuan" => (WordRule::Qwen2, false),
         "qwen35" => (WordRule::Qwen35, false),
         "gpt-4o" | "llama4" | "minimax-m2" => (WordRule::Gpt4o, false),
-        "tekken" => (WordRule::Tekken, true),
+        "tekken" | "pixtral" => (WordRule::Tekken, true),
         _ => return None,
     })
 }

@@ -1,7 +1,7 @@
 //! The rules by which byte-pair tokenizers split text into words. Each is published as a regular
-//! expression; these follow llama.cpp's reading of it.
+//! expression.
 
-use unicode_properties::{GeneralCategoryGroup, UnicodeGeneralCategory};
+use unicode_properties::{GeneralCategory, GeneralCategoryGroup, UnicodeGeneralCategory};
 
 /// A rule for splitting text, named for the best-known model that has it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -16,7 +16,7 @@ pub enum WordRule {
     Qwen2,
     /// As `Qwen2`, and combining marks are letters.
     Qwen35,
-    /// As `Llama3`, but a capital starts a word, and a contraction stays with its word.
+    /// As `Llama3`, but a capital starts a word, and marks and a contraction stay with their word.
     Gpt4o,
     /// As `Gpt4o`, with each digit alone and no rule for contractions.
     Tekken,
@@ -30,6 +30,13 @@ enum Class {
     Digit,
     Space,
     Symbol,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Case {
+    Capital,
+    Small,
+    Either,
 }
 
 impl WordRule {
@@ -77,12 +84,13 @@ impl WordRule {
             return digits.map(char::len_utf8).sum();
         }
         let is_break = |c| c == '\r' || c == '\n';
-        let start = if class == Class::Letter { 0 } else { first.len_utf8() };
-        if !is_break(first) && self.class_at(text, start) == Some(Class::Letter) {
+        let is_letter = |c| self.class(c) == Class::Letter || (cased && is_mark(c));
+        let start = if is_letter(first) { 0 } else { first.len_utf8() };
+        if !is_break(first) && text[start..].starts_with(is_letter) {
             if cased {
                 return self.cased_word(text, start);
             }
-            return run(text, start, |c| self.class(c) == Class::Letter);
+            return run(text, start, is_letter);
         }
         let start = usize::from(first == ' ');
         if self.class_at(text, start) == Some(Class::Symbol) {
@@ -93,15 +101,16 @@ impl WordRule {
         text[..end].rfind(is_break).map_or_else(|| all_but_last_space(text, end), |last| last + 1)
     }
 
-    /// Capitals and then small letters. A letter outside ASCII counts as either.
+    /// Capitals and then small letters. A mark, or a letter without case, counts as either.
     fn cased_word(self, text: &str, start: usize) -> usize {
-        let is_letter = |c| self.class(c) == Class::Letter;
-        let capitals = run(text, start, |c| is_letter(c) && !c.is_ascii_lowercase());
-        let mut end = run(text, capitals, |c| is_letter(c) && !c.is_ascii_uppercase());
-        if end == capitals
-            && let Some(last) = text.as_bytes()[start..end].iter().rposition(|b| !b.is_ascii())
-        {
-            end = start + last + 1;
+        let capitals = run(text, start, |c| matches!(case(c), Some(Case::Capital | Case::Either)));
+        let mut end = run(text, capitals, |c| matches!(case(c), Some(Case::Small | Case::Either)));
+        if end == capitals {
+            // The word ends in a small letter if it can.
+            let kept = text[start..end].trim_end_matches(|c| case(c) == Some(Case::Capital));
+            if !kept.is_empty() {
+                end = start + kept.len();
+            }
         }
         match self {
             Self::Gpt4o => end + contraction(&text[end..], <[u8]>::eq_ignore_ascii_case),
@@ -127,6 +136,29 @@ impl WordRule {
                 _ => Class::Symbol,
             },
         }
+    }
+}
+
+fn is_mark(c: char) -> bool {
+    !c.is_ascii() && c.general_category_group() == GeneralCategoryGroup::Mark
+}
+
+/// `None` for what is neither a letter nor a mark.
+#[inline]
+fn case(c: char) -> Option<Case> {
+    use GeneralCategory::*;
+    match c {
+        'a'..='z' => Some(Case::Small),
+        'A'..='Z' => Some(Case::Capital),
+        '\0'..='\x7f' => None,
+        _ => match c.general_category() {
+            LowercaseLetter => Some(Case::Small),
+            UppercaseLetter | TitlecaseLetter => Some(Case::Capital),
+            ModifierLetter | OtherLetter | NonspacingMark | SpacingMark | EnclosingMark => {
+                Some(Case::Either)
+            }
+            _ => None,
+        },
     }
 }
 
