@@ -15,7 +15,7 @@ use llama::{
     Chat, ChatTemplate, Context, ContextOptions, GenerateOptions, Grammar, Message, Model,
     ModelOptions, SamplerChain,
 };
-use llama_workspace::bench::{Peer, Result, Rounds, seconds};
+use llama_workspace::bench::{CHAT, Peer, Result, Rounds, seconds};
 use reference::{Chain, Step};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -23,7 +23,7 @@ use serde::Deserialize;
 const ROUNDS: usize = 9;
 
 fn main() -> Result<()> {
-    let path = llama::hub::fetch("HuggingFaceTB/SmolLM2-135M-Instruct", &ModelOptions::default())?;
+    let path = llama::hub::fetch(CHAT, &ModelOptions::default())?;
     let (peer, model) = (Peer::if_requested()?, Model::load(&path)?);
     println!("{}\n{} at {}", llama_workspace::BUILD, model.description(), llama::cpu_level()?);
     sampling(&model)?;

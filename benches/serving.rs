@@ -11,7 +11,9 @@ use llama::{
     Batch, Chat, Context, ContextOptions, Engine, EngineOptions, GenerateOptions, Lookahead,
     Message, Model, Response, SamplerChain, SeqId, Token,
 };
-use llama_workspace::bench::{Peer, Result, Rounds, Side, median, memory_of_process, seconds};
+use llama_workspace::bench::{
+    CHAT, Peer, Result, Rounds, Side, median, memory_of_process, seconds,
+};
 
 const REQUESTS: u32 = 16;
 const PROMPT: u32 = 128;
@@ -39,7 +41,7 @@ fn main() -> Result<()> {
 }
 
 fn fetch() -> Result<PathBuf> {
-    Ok(llama::hub::fetch("HuggingFaceTB/SmolLM2-135M-Instruct", &Default::default())?)
+    Ok(llama::hub::fetch(CHAT, &Default::default())?)
 }
 
 fn exactly(tokens: usize) -> GenerateOptions {

@@ -5,6 +5,9 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Instant;
 
+/// The hub's model that benchmarks use unless they are given another.
+pub const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
 /// The result of a benchmark.
 pub type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 

@@ -16,9 +16,8 @@ mod text;
 use std::path::{Path, PathBuf};
 
 use llama::{Batch, Context, ContextOptions, Model, ModelOptions, SeqId, Token};
-use llama_workspace::bench::{Peer, Result};
+use llama_workspace::bench::{CHAT, Peer, Result};
 
-const CHAT: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const ENCODER: &str = "sentence-transformers/all-MiniLM-L6-v2:F16";
 
 type Subject = fn(&Setup) -> Result<()>;

@@ -2,16 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{BufReader, BufWriter, Read, Write};
-use std::ops::Range;
 use std::thread;
 use std::time::Duration;
 
 use llama::{
-    Batch, CacheType, Context, ContextOptions, EmbedOptions, Embedder, Model, Outputs, SeqId, Token,
+    Batch, CacheType, Context, ContextOptions, EmbedOptions, Embedder, Model, Outputs, SeqId,
 };
 use llama_workspace::bench::{Result, memory_of_process, seconds};
 
-use crate::work::{Work, token};
+use crate::decode::decode;
+use crate::work::Work;
 
 /// Takes the arguments that `benches/peer` takes, and a few more.
 pub fn run(arguments: &[&str]) -> Result<Vec<f64>> {
@@ -61,18 +61,6 @@ pub fn run(arguments: &[&str]) -> Result<Vec<f64>> {
         ("diverge", [text, logits]) => divergence(&mut context(WINDOW, 1)?, text, logits),
         _ => Err("unknown command".into()),
     }
-}
-
-fn decode(context: &mut Context, positions: Range<u32>) -> llama::Result<()> {
-    let mut batch = Batch::new();
-    for sequence in 0..context.sequences() as u32 {
-        context.kv_cache().remove(SeqId(sequence), positions.start..)?;
-        let tokens: Vec<_> = positions.clone().map(|at| Token(token(sequence, at))).collect();
-        batch.push(SeqId(sequence), &tokens);
-    }
-    context.decode(&batch)?;
-    std::hint::black_box(context.logits(SeqId(0))?);
-    Ok(())
 }
 
 /// The time that two contexts take at once over their time in turn, and the cores they use at rest.

@@ -11,6 +11,7 @@ mod models;
 mod tables;
 
 mod child;
+mod decode;
 mod work;
 
 use llama_workspace::bench::Result;

@@ -31,9 +31,6 @@ fn main() -> Result<()> {
     let (loading, model) =
         handling::millis(|| Ok(LlamaModel::load_from_file(&backend, path, &params)?))?;
     match (*command, rest) {
-        ("engine", [threads, prompt, steps]) => {
-            engine(&backend, &model, threads.parse()?, prompt.parse()?, steps.parse()?)
-        }
         ("work", [threads, work]) => {
             rates(&backend, &model, threads.parse()?, work::Work::parse(work)?)
         }
@@ -65,44 +62,6 @@ fn with_threads(threads: i32) -> LlamaContextParams {
 }
 
 /// Tokens a second for a prompt, and for decoding after it.
-fn engine(
-    backend: &LlamaBackend,
-    model: &LlamaModel,
-    threads: i32,
-    prompt: i32,
-    steps: i32,
-) -> Result<()> {
-    let params = with_threads(threads).with_n_ctx(NonZeroU32::new(4096.max(prompt + steps) as u32));
-    let mut context = model.new_context(backend, params.with_n_batch(2048.max(prompt as u32)))?;
-    let mut batch = LlamaBatch::new(prompt.max(8) as usize, 1);
-    let mut decode = |positions: std::ops::Range<i32>| -> Result<()> {
-        if positions.start == 0 {
-            context.clear_kv_cache_seq(Some(0), None, None)?;
-        }
-        batch.clear();
-        for position in positions.clone() {
-            batch.add(
-                LlamaToken(100 + position * 7 % 900),
-                position,
-                &[0],
-                position + 1 == positions.end,
-            )?;
-        }
-        context.decode(&mut batch)?;
-        std::hint::black_box(context.get_logits_ith(batch.n_tokens() - 1));
-        Ok(())
-    };
-    decode(0..8)?;
-    let start = Instant::now();
-    decode(0..prompt)?;
-    println!("{}", f64::from(prompt) / start.elapsed().as_secs_f64());
-    let start = Instant::now();
-    (prompt..prompt + steps).try_for_each(|position| decode(position..position + 1))?;
-    println!("{}", f64::from(steps) / start.elapsed().as_secs_f64());
-    Ok(())
-}
-
-/// A row of the kernels' benchmark.
 fn rates(backend: &LlamaBackend, model: &LlamaModel, threads: i32, work: work::Work) -> Result<()> {
     let params = with_threads(threads).with_n_ctx(NonZeroU32::new(work.cells()));
     let params = params.with_n_batch(work.cells()).with_n_seq_max(work.sequences);

@@ -6,6 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use engine_support::model_file::{LFS_POINTER, is_lfs_pointer};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -83,9 +84,7 @@ impl Source {
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name)?;
         match fs::read_to_string(&path) {
-            Ok(text) if text.starts_with("version https://git-lfs") => {
-                Err(invalid(&path, "it is a Git LFS pointer; run `git lfs pull`"))
-            }
+            Ok(text) if is_lfs_pointer(text.as_bytes()) => Err(invalid(&path, LFS_POINTER)),
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Error::in_file(&path)(error)),

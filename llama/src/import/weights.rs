@@ -6,6 +6,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use engine_support::model_file::{LFS_POINTER, is_lfs_pointer};
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
@@ -88,8 +89,8 @@ fn read_header(path: &Path) -> Result<(u64, Metadata)> {
         (&file).take(length).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::in_file(path))
     };
     let start = read(8)?;
-    if start == b"version " {
-        return Err(invalid(path, "it is a Git LFS pointer, not the model; run `git lfs pull`"));
+    if is_lfs_pointer(&start) {
+        return Err(invalid(path, LFS_POINTER));
     }
     let length = start.try_into().ok().map(u64::from_le_bytes).filter(|&it| it <= LARGEST_HEADER);
     let length = length.ok_or_else(|| damaged("it is not a safetensors file".into()))?;

@@ -8,7 +8,13 @@ use crate::reference;
 use crate::support::*;
 use crate::weights::{Weights, floats};
 
-pub const TINY: [&str; 5] = ["4v0-660K", "5v1-730K", "5v2-730K", "6v0-3m", "7v0-834K"];
+const TINY: [&str; 5] = ["4v0-660K", "5v1-730K", "5v2-730K", "6v0-3m", "7v0-834K"];
+
+/// The names that [`fp32`] takes.
+pub fn reference_models() -> Vec<String> {
+    let tiny = TINY.map(|name| format!("tiny-rwkv-{name}"));
+    tiny.into_iter().chain(["random-4v0", "random-7v0"].map(String::from)).collect()
+}
 
 pub fn path(name: &str) -> PathBuf {
     let folder = std::env::var_os("CONFORMANCE_DIR").expect("CONFORMANCE_DIR is not set");
@@ -50,8 +56,7 @@ pub fn tolerance(type_name: &str) -> f32 {
 #[test]
 #[ignore = "reads CONFORMANCE_DIR"]
 fn fp32_logits_and_states_match_in_every_way() {
-    let names = TINY.map(|name| format!("tiny-rwkv-{name}"));
-    for name in names.iter().map(String::as_str).chain(["random-4v0", "random-7v0"]) {
+    for name in &reference_models() {
         let (weights, expected) = fp32(name);
         let model = load(&weights.bytes()).unwrap();
         for (way, outcome) in Outcome::every_way(&model, &prompt()) {

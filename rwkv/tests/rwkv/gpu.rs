@@ -34,7 +34,7 @@ mod present {
     use rwkv::Quantization;
 
     use super::*;
-    use crate::conformance::{TINY, fp32, path, prompt, tolerance};
+    use crate::conformance::{fp32, path, prompt, reference_models, tolerance};
 
     /// With everything on the GPU, as by default, and with one layer there.
     fn all_and_one(path: impl AsRef<Path>) -> [Model; 2] {
@@ -74,8 +74,7 @@ mod present {
     #[test]
     #[ignore = "needs a GPU and CONFORMANCE_DIR"]
     fn logits_and_states_match_rwkv_cpp() {
-        let names = TINY.map(|name| format!("tiny-rwkv-{name}"));
-        for name in names.iter().map(String::as_str).chain(["random-4v0", "random-7v0"]) {
+        for name in &reference_models() {
             let (weights, expected) = fp32(name);
             let mut files = vec![(file_of(&weights.bytes()), TOLERANCE)];
             for kind in ["FP16", "Q5_0", "Q5_1"] {
