@@ -9,13 +9,6 @@ use std::time::Instant;
 
 use llama::Quantization;
 
-pub struct Limits {
-    /// Bytes a second.
-    pub read: f64,
-    /// Multiplications a second, of bytes and of 16-bit words.
-    pub products: [f64; 2],
-}
-
 /// Multiplications a second, when `$step` adds `$each` of them to the register that `\sum` numbers.
 macro_rules! issue_rate {
     ($each:literal, $step:literal) => {
@@ -41,57 +34,47 @@ macro_rules! issue_rate {
 
 type Probe = fn(&[u8]) -> usize;
 
-impl Limits {
-    /// `level` is `avx2` or `avx512`.
-    pub fn measure(level: &str, threads: usize) -> Self {
-        let probes: [Probe; 2] = if level == "avx512" {
-            let bytes = issue_rate!(64, r"vpdpbusd zmm\sum, zmm10, zmm11");
-            [bytes, issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11")]
-        } else {
-            assert!(is_x86_feature_detected!("avx2"));
-            let bytes =
-                issue_rate!(32, r"vpmaddubsw ymm14, ymm10, ymm11; vpaddw ymm\sum, ymm\sum, ymm14");
-            let words = issue_rate!(
-                32,
-                r"vpaddw ymm14, ymm10, ymm11; vpaddw ymm15, ymm12, ymm13
-                  vpmaddwd ymm14, ymm14, ymm15; vpaddd ymm\sum, ymm\sum, ymm14"
-            );
-            [bytes, words]
-        };
-        // SAFETY: both levels have AVX2.
-        let reads: [Probe; 2] =
-            unsafe { [|bytes| read::<2, 1024>(bytes), |bytes| read::<4, 0>(bytes)] };
-        let read = reads
-            .map(|probe| best_rate(threads, 700_000_000, probe))
-            .into_iter()
-            .fold(0.0, f64::max);
-        Self { read, products: probes.map(|probe| best_rate(threads, 0, probe)) }
-    }
-
-    pub fn products_of(&self, kind: Quantization) -> f64 {
-        match kind {
-            Quantization::F16 | Quantization::BF16 => self.products[1],
-            _ => self.products[0],
+/// Bytes read a second, and multiplications a second by weights of this kind. `level` is `avx2` or
+/// `avx512`.
+pub fn measure(level: &str, kind: Quantization, threads: usize) -> [f64; 2] {
+    assert!(is_x86_feature_detected!("avx2"));
+    let products: Probe = match (level, matches!(kind, Quantization::F16 | Quantization::BF16)) {
+        ("avx512", false) => issue_rate!(64, r"vpdpbusd zmm\sum, zmm10, zmm11"),
+        ("avx512", true) => issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11"),
+        (_, false) => {
+            issue_rate!(32, r"vpmaddubsw ymm14, ymm10, ymm11; vpaddw ymm\sum, ymm\sum, ymm14")
         }
-    }
+        (_, true) => issue_rate!(
+            32,
+            r"vpaddw ymm14, ymm10, ymm11; vpaddw ymm15, ymm12, ymm13
+              vpmaddwd ymm14, ymm14, ymm15; vpaddd ymm\sum, ymm\sum, ymm14"
+        ),
+    };
+    // SAFETY: the processor has AVX2.
+    let reads: [Probe; 3] = unsafe {
+        [|bytes| read::<1, 0>(bytes), |bytes| read::<2, 1024>(bytes), |bytes| read::<4, 0>(bytes)]
+    };
+    [best_rate(threads, 700_000_000, &reads), best_rate(threads, 0, &[products])]
 }
 
-/// The best of five runs on all the threads at once, each with its share of `bytes` of memory.
-fn best_rate(threads: usize, bytes: usize, probe: Probe) -> f64 {
+/// The best of five runs of each probe, on all the threads at once, each with its share of `bytes`
+/// of memory.
+fn best_rate(threads: usize, bytes: usize, probes: &[Probe]) -> f64 {
     let barrier = Barrier::new(threads);
     let run = || {
         let memory = huge_pages(bytes / threads);
-        [0; 5].map(|_| {
+        let rate = |probe: &Probe| {
             barrier.wait();
             let start = Instant::now();
             let done = probe(black_box(&memory));
             barrier.wait();
             (threads * done) as f64 / start.elapsed().as_secs_f64()
-        })
+        };
+        probes.iter().cycle().take(5 * probes.len()).map(rate).fold(0.0, f64::max)
     };
     thread::scope(|scope| {
         (1..threads).for_each(|_| _ = scope.spawn(run));
-        run().into_iter().fold(0.0, f64::max)
+        run()
     })
 }
 
@@ -108,7 +91,7 @@ fn huge_pages(length: usize) -> Vec<u8> {
     bytes
 }
 
-/// Reads distant streams at once, which is faster than one, and may prefetch `AHEAD` bytes.
+/// Reads distant streams at once, which some processors do faster than one, and may prefetch `AHEAD` bytes.
 #[target_feature(enable = "avx2")]
 fn read<const STREAMS: usize, const AHEAD: usize>(bytes: &[u8]) -> usize {
     let runs = bytes[bytes.as_ptr().align_offset(64)..].as_chunks::<512>().0;

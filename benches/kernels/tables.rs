@@ -1,15 +1,16 @@
 //! Runs the sides in alternation, and prints a line for each row.
 
+use std::cell::Cell;
 use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use ggml_sys::cpu::{KERNELS_VARIABLE, kernels_in_use};
+use ggml_sys::cpu::{KERNELS_VARIABLE, LEVEL_VARIABLE, kernels_in_use};
 use llama::Quantization::{self, *};
 use llama::{Context, ContextOptions, Model};
 use llama_workspace::bench::{Peer, Result, Rounds, figures_of};
 
-use crate::limits::Limits;
+use crate::limits;
 use crate::models::{LARGE, MINI, OTHERS, SMOL, Shape, folder};
 use crate::work::Work;
 
@@ -21,8 +22,8 @@ const USUAL: Work = Work { sequences: 1, depth: 0, prompt: 512, steps: 64 };
 struct Bench<'a> {
     words: &'a [&'a str],
     threads: usize,
-    peer: Option<Peer>,
-    limits: Limits,
+    peer: Option<&'a Peer>,
+    level: &'a str,
 }
 
 pub fn print(words: &[&str]) -> Result<()> {
@@ -32,14 +33,8 @@ pub fn print(words: &[&str]) -> Result<()> {
     let model = Model::load(SMOL.file(Q8_0)?)?;
     let threads = Context::new(&model, ContextOptions::default())?.threads();
     let (peer, level) = (Peer::if_requested()?, llama::cpu_level()?);
-    let limits = Limits::measure(level, threads);
     println!("{}; {threads} threads at {level}", llama_workspace::BUILD);
-    println!(
-        "limits: {:.0} GB/s; {:.0?} G products a second for quantised and for 16-bit weights",
-        limits.read / 1e9,
-        limits.products.map(|rate| rate / 1e9)
-    );
-    let bench = Bench { words, threads, peer, limits };
+    let bench = Bench { words, threads, peer: peer.as_ref(), level };
 
     for kind in [Q8_0, Q4_K_M, Q4_0, F16, BF16] {
         bench.speed("target", SMOL, kind, USUAL, 5)?;
@@ -51,6 +46,13 @@ pub fn print(words: &[&str]) -> Result<()> {
     bench.speed("target", SMOL, Q8_0, Work { depth: 4096, ..USUAL }, 3)?;
     for kind in [F16, Q8_0] {
         bench.embeddings(kind)?;
+    }
+    if level != "avx2" {
+        // llama-cpp-2 cannot be held to a level at run time.
+        let held = Bench { level: "avx2", peer: None, ..bench };
+        for kind in [Q8_0, Q4_K_M] {
+            held.speed("target at avx2", SMOL, kind, USUAL, 5)?;
+        }
     }
     for (shape, kind) in OTHERS.into_iter().flat_map(|shape| [(shape, Q8_0), (shape, Q4_K_M)]) {
         for prompt in [7, 100, 2000] {
@@ -92,11 +94,12 @@ impl Bench<'_> {
     fn child(&self, side: usize, command: &str, model: &str, rest: &[&str]) -> Result<Vec<f64>> {
         let threads = self.threads.to_string();
         let arguments = [&[command, model, &threads], rest].concat();
-        if let (PEER, Some(peer)) = (side, &self.peer) {
+        if let (PEER, Some(peer)) = (side, self.peer) {
             return peer.run(&arguments.iter().map(|word| word as _).collect::<Vec<_>>());
         }
         let mut child = Command::new(std::env::current_exe()?);
         child.env(KERNELS_VARIABLE, if side == OURS { "on" } else { "off" });
+        child.env(LEVEL_VARIABLE, self.level);
         figures_of(child.arg("--child").args(arguments))
     }
 
@@ -136,20 +139,29 @@ impl Bench<'_> {
             shape.name
         );
         let Some(model) = self.model(&title, shape, kind)? else { return Ok(()) };
-        let peer = self.peer.is_some() && table == "target";
+        let is_target = table.starts_with("target");
+        let peer = self.peer.is_some() && is_target;
+        // On a shared machine the limits move from minute to minute, so each round measures them.
+        let limits = Cell::new([0.0f64; 2]);
         let figures = self.alternate(rounds, peer, |side| {
+            if is_target && side == OURS {
+                let (best, now) = (limits.get(), limits::measure(self.level, kind, self.threads));
+                limits.set([best[0].max(now[0]), best[1].max(now[1])]);
+            }
             self.child(side, "work", &model, &[&work.to_string()])
         })?;
 
-        let reading = shape.products() / self.limits.products_of(kind);
-        let writing = fs::metadata(&model)?.len() as f64 / self.limits.read;
-        let least_seconds = [reading, if sequences > 1 { reading } else { writing }];
+        let [bytes, products] = limits.get();
+        let by_products = (shape.products(), products, "G products");
+        let by_memory = (fs::metadata(&model)?.len() as f64, bytes, "GB");
+        let bounds = [by_products, if sequences > 1 { by_products } else { by_memory }];
         println!("{title}");
         for (part, name) in ["prompt", "decoding"].into_iter().enumerate() {
             print!("  {name:<9}{}", Self::rates(&figures, part, peer));
-            if table == "target" {
-                let share = 100.0 * figures.median(OURS, part) * least_seconds[part];
-                print!("  weights take {share:.0}% of the limit");
+            if is_target {
+                let (needed, limit, unit) = bounds[part];
+                let share = 100.0 * figures.median(OURS, part) * needed / limit;
+                print!("  weights take {share:.0}% of {:.0} {unit} a second", limit / 1e9);
             }
             println!();
         }

@@ -121,9 +121,8 @@ fn print_speed(path: &Path) -> Result<()> {
     let mut work = Work::new(path, STATES)?;
     let mut rounds: Vec<[[f64; 3]; 3]> = Vec::new();
     for _ in 0..ROUNDS {
-        let limits = limits::Limits::measure(llama::cpu_level()?, 2);
-        let (read, product) =
-            (limits.read / 1e9, limits.products_of(llama::Quantization::Q8_0) / 1e9);
+        let limits = limits::measure(llama::cpu_level()?, llama::Quantization::Q8_0, 2);
+        let [read, product] = limits.map(|rate| rate / 1e9);
         let (one, many, prompt) = (work.decode(1, 32)?, work.decode(STATES, 8)?, work.prompt()?);
         rounds.push([
             [one, 100.0 * one * bytes / read, read],
