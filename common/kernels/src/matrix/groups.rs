@@ -32,14 +32,15 @@ struct Block {
     scale: f32,
 }
 
-/// With `STREAMS`, each weight is read once, straight from memory.
-pub struct Groups<const STREAMS: bool>;
+/// A tile advances [`Ahead`] `ADVANCES` times for each block, at most twice. The more tiles share
+/// that work, the less each must do. With 0, each weight is read once, straight from memory.
+pub struct Groups<const ADVANCES: usize>;
 
-impl<const STREAMS: bool> Kernel<Avx2> for Groups<STREAMS> {
+impl<const ADVANCES: usize> Kernel<Avx2> for Groups<ADVANCES> {
     const BLOCK: usize = CHUNK;
     const INPUT_BYTES: usize = size_of::<Block>();
-    const STREAMS: bool = STREAMS;
-    const AHEAD_COLUMNS: usize = CHUNK / 2;
+    const STREAMS: bool = ADVANCES == 0;
+    const AHEAD_COLUMNS: usize = if ADVANCES == 2 { CHUNK / 2 } else { CHUNK };
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
         // SAFETY: the caller's promise, which includes room for each block.
@@ -60,11 +61,11 @@ impl<const STREAMS: bool> Kernel<Avx2> for Groups<STREAMS> {
             for block in 0..columns / CHUNK {
                 let input = |token: usize| inputs[token].cast::<Block>().wrapping_add(block);
                 let mut totals = [[Avx2::splat_int(0); 2]; TOKENS];
-                if STREAMS {
+                if Self::STREAMS {
                     stream::<Avx2>(panels, BYTES);
                 }
                 unroll!(half in [0, 1] {
-                    if !STREAMS {
+                    if half < ADVANCES {
                         ahead.advance::<Avx2>();
                     }
                     let mut partial = [[Avx2::splat_int(0); 2]; TOKENS];

@@ -32,16 +32,13 @@ struct Table {
     packed_bytes: usize,
     pack: unsafe fn(&[u8], &mut [u8], usize),
     unpack: unsafe fn(&mut [u8], &[u8], usize),
-    /// Reads the packed weights straight from memory.
-    few: Method,
-    /// Reads them from the cache, and may expand them first.
-    many: Method,
-    /// The tokens from which `many` is faster.
-    threshold: usize,
+    /// Each with the tokens from which it is the fastest, in rising order. The first reads packed
+    /// weights straight from memory. Others read them from the cache, and may expand them first.
+    methods: &'static [(usize, Method)],
 }
 
 impl Table {
-    const fn new<S: Simd, F: Spec>(few: Method, many: Method, threshold: usize) -> Self {
+    const fn new<S: Simd, F: Spec>(methods: &'static [(usize, Method)]) -> Self {
         Self {
             lanes: S::LANES,
             block: F::BLOCK,
@@ -49,26 +46,40 @@ impl Table {
             packed_bytes: F::PACKED_BYTES * S::LANES,
             pack: layout::pack::<S, F>,
             unpack: layout::unpack::<S, F>,
-            few,
-            many,
-            threshold,
+            methods,
         }
     }
 
     const fn quantised<S: Simd, F: Spec>() -> Self {
-        if F::BITS == 8 && !S::VNNI {
-            let few = Method::of::<Avx2, Groups<true>>();
-            return Self::new::<S, F>(few, Method::of::<Avx2, Groups<false>>(), TILE + 1);
-        }
-        let many = Method::of::<S, Bytes<S, F, true>>();
-        // VNNI leaves other ports free to unpack weights again for each tile.
-        let threshold = if S::VNNI { 128 } else { 9 };
-        Self::new::<S, F>(Method::of::<S, Bytes<S, F, false>>(), many, threshold)
+        let groups = const {
+            &[
+                (0, Method::of::<Avx2, Groups<0>>()),
+                (TILE + 1, Method::of::<Avx2, Groups<2>>()),
+                (8 * TILE, Method::of::<Avx2, Groups<1>>()),
+            ]
+        };
+        let bytes = const {
+            &[
+                (0, Method::of::<S, Bytes<S, F, false>>()),
+                // VNNI leaves other ports free to unpack weights again for each tile.
+                (if S::VNNI { 128 } else { 9 }, Method::of::<S, Bytes<S, F, true>>()),
+            ]
+        };
+        Self::new::<S, F>(if F::BITS == 8 && !S::VNNI { groups } else { bytes })
     }
 
     const fn floats<S: Simd, F: Spec>() -> Self {
-        let threshold = if S::VNNI { 20 } else { 12 };
-        Self::new::<S, F>(Method::of::<S, Floats<F>>(), Method::of::<S, Words<F>>(), threshold)
+        let methods = const {
+            &[
+                (0, Method::of::<S, Floats<F>>()),
+                (if S::VNNI { 20 } else { 12 }, Method::of::<S, Words<F>>()),
+            ]
+        };
+        Self::new::<S, F>(methods)
+    }
+
+    fn method_for(&self, tokens: usize) -> &'static Method {
+        &self.methods[self.methods.partition_point(|&(least, _)| least <= tokens) - 1].1
     }
 
     fn of<S: Simd>(format: Format) -> &'static Self {

@@ -83,7 +83,7 @@ impl Product<'_> {
 
     fn plan(&self, threads: usize) -> Plan {
         let Matrix { table, columns, count, .. } = self.matrix;
-        let method = if self.outputs >= table.threshold * count { &table.many } else { &table.few };
+        let method = table.method_for(self.outputs / count);
         let blocks = columns.div_ceil(method.block);
         let slabs = match method.expanded_bytes {
             0 => 1,
