@@ -84,7 +84,7 @@ impl WordRule {
             return digits.map(char::len_utf8).sum();
         }
         let is_break = |c| c == '\r' || c == '\n';
-        let is_letter = |c| self.class(c) == Class::Letter || (cased && is_mark(c));
+        let is_letter = |c| if cased { case(c).is_some() } else { self.class(c) == Class::Letter };
         let start = if is_letter(first) { 0 } else { first.len_utf8() };
         if !is_break(first) && text[start..].starts_with(is_letter) {
             if cased {
@@ -137,10 +137,6 @@ impl WordRule {
             },
         }
     }
-}
-
-fn is_mark(c: char) -> bool {
-    !c.is_ascii() && c.general_category_group() == GeneralCategoryGroup::Mark
 }
 
 /// `None` for what is neither a letter nor a mark.
