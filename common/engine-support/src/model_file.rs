@@ -107,9 +107,9 @@ impl ModelFile {
 /// What to tell the user of a file that [`is_lfs_pointer`].
 pub const LFS_POINTER: &str = "it is a Git LFS pointer, not the file itself; run `git lfs pull`";
 
-/// Whether a model's file that starts with these 8 bytes or more only stands in for the real one.
-pub fn is_lfs_pointer(start: &[u8]) -> bool {
-    start.starts_with(b"version ")
+/// Whether a file that starts with this text only stands in for the real one.
+pub fn is_lfs_pointer(text: &str) -> bool {
+    text.starts_with("version https://git-lfs")
 }
 
 /// What a file that starts with these bytes is, and what to do about it.
@@ -144,7 +144,7 @@ fn identify(start: &[u8], expected: Format) -> String {
             "use the model's GGUF",
             "use a file made for rwkv.cpp",
         ),
-        _ if is_lfs_pointer(start) => LFS_POINTER.into(),
+        _ if is_lfs_pointer(text) => LFS_POINTER.into(),
         _ if text.starts_with('<') => {
             "it is an HTML page, not the model; download the file itself, signed in if it is gated"
                 .into()

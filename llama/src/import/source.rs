@@ -84,7 +84,7 @@ impl Source {
     pub fn text(&self, name: &str) -> Result<Option<String>> {
         let path = self.path(name)?;
         match fs::read_to_string(&path) {
-            Ok(text) if is_lfs_pointer(text.as_bytes()) => Err(invalid(&path, LFS_POINTER)),
+            Ok(text) if is_lfs_pointer(&text) => Err(invalid(&path, LFS_POINTER)),
             Ok(text) => Ok(Some(text.trim_start_matches('\u{feff}').to_owned())),
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(Error::in_file(&path)(error)),

@@ -6,7 +6,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use engine_support::model_file::{LFS_POINTER, is_lfs_pointer};
+use engine_support::model_file::LFS_POINTER;
 use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 
@@ -89,7 +89,7 @@ fn read_header(path: &Path) -> Result<(u64, Metadata)> {
         (&file).take(length).read_to_end(&mut bytes).map(|_| bytes).map_err(Error::in_file(path))
     };
     let start = read(8)?;
-    if is_lfs_pointer(&start) {
+    if start == b"version " {
         return Err(invalid(path, LFS_POINTER));
     }
     let length = start.try_into().ok().map(u64::from_le_bytes).filter(|&it| it <= LARGEST_HEADER);
