@@ -59,7 +59,7 @@ impl Case {
     }
 
     /// Compares with sums in 64 bits. `noise` bounds the error, as a share of each block's largest
-    /// input times the length of its weights.
+    /// input times the length of its weights. Rescaled weights add five deviations of their own.
     fn check(&self, file: &[u8], inputs: &[f32], routes: &[Route], noise: f64) {
         let Self { set, format, shape: shape @ [columns, rows, _], threads, .. } = *self;
         let (weights, output) = (decode(self.kind, file), self.multiply(file, inputs, routes));
@@ -69,15 +69,21 @@ impl Case {
             values.chunks(columns).map(|row| row.chunks(block).map(of).collect()).collect()
         };
         let lengths = measure(&weights, |block| dot(block, block).sqrt());
-        let peaks = measure(inputs, |block| block.iter().fold(0f32, |a, b| a.max(b.abs())).into());
+        let peaks = measure(inputs, |block| peak(block).into());
+        let rescaled = self.rescales(routes.len()).then(|| {
+            let steps = measure(&weights, |block| f64::from(peak(block)) / 127.0);
+            (steps, measure(inputs, |block| dot(block, block).sqrt()))
+        });
         for (index, &actual) in output.iter().enumerate() {
             let Route { input, matrix } = routes[index / rows];
             let row = matrix * rows + index % rows;
             let expected = dot(&weights[row * columns..][..columns], &inputs[input * columns..]);
-            let scale: f64 =
-                lengths[row].iter().zip(&peaks[input]).map(|(a, b)| (a * b).powi(2)).sum();
+            let mut bound = noise * combined(&lengths[row], &peaks[input]);
+            if let Some((steps, lengths)) = &rescaled {
+                bound += 5.0 * 0.29 * combined(&steps[row], &lengths[input]);
+            }
             assert!(
-                (f64::from(actual) - expected).abs() <= noise * scale.sqrt(),
+                (f64::from(actual) - expected).abs() <= bound,
                 "{set:?} {format:?} {shape:?}, {} outputs, {threads} threads: \
                  value {index} is {actual}, not {expected}",
                 routes.len()
@@ -88,6 +94,14 @@ impl Case {
     /// Whether inputs are rounded in groups of 8 whose bytes add up to 124, and not in ggml's blocks.
     fn in_groups(&self) -> bool {
         self.format == Format::Q8_0 && Some(self.set) == InstructionSet::avx2()
+    }
+
+    /// Whether this many tokens get weights that are rounded to bytes with a common scale.
+    fn rescales(&self, tokens: usize) -> bool {
+        use Format::*;
+        matches!(self.format, Q4_0 | Q5_0 | Q4_K | Q5_K)
+            && Some(self.set) == InstructionSet::avx512()
+            && tokens / self.shape[2] >= 64
     }
 
     /// Five standard deviations of rounding uniform inputs, or what 16-bit inputs would give.
@@ -119,9 +133,18 @@ impl Case {
     }
 }
 
+fn peak(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |peak, value| peak.max(value.abs()))
+}
+
+/// The deviation of a sum of independent errors, each the product of two of these.
+fn combined(first: &[f64], second: &[f64]) -> f64 {
+    first.iter().zip(second).map(|(a, b)| (a * b).powi(2)).sum::<f64>().sqrt()
+}
+
 fn dense(random: &mut Rng) -> Vec<Route> {
     // Each instruction set changes its kernel, or how it splits the work, within these.
-    let tokens = [1..2, 2..9, 9..20, 20..50, 128..136][random.usize(..5)].clone();
+    let tokens = [1..2, 2..9, 9..20, 20..70, 128..136][random.usize(..5)].clone();
     (0..random.usize(tokens)).map(|input| Route { input, matrix: 0 }).collect()
 }
 
@@ -135,6 +158,48 @@ fn ragged_products_match_the_reference() {
         let inputs = uniform(random, routes.len() * case.shape[0]);
         case.check(&file, &inputs, &routes, case.rounding());
         case.check(&file, &case.whole_inputs(random, inputs.len()), &routes, EXACT);
+    });
+}
+
+#[test]
+fn a_long_prompt_sees_each_weight_to_within_a_byte_s_step() {
+    cases(9, 2, |random, mut case| {
+        case.shape[0] = case.shape[0].min(512);
+        let [columns, rows, _] = case.shape;
+        let file = case.weights(|count| {
+            let sizes: Vec<_> = (0..count / 32).map(|_| random.f32().powi(3)).collect();
+            let values = uniform(random, count).into_iter().enumerate();
+            values.map(|(index, value)| (value + 0.2) * sizes[index / 32]).collect()
+        });
+        // Each token reads one column.
+        let mut inputs = vec![0.0; columns * columns];
+        inputs.iter_mut().step_by(columns + 1).for_each(|input| *input = 1.0);
+        let route = |index| Route { input: index % columns, matrix: 0 };
+        let seen = case.multiply(&file, &inputs, &(0..512).map(route).collect::<Vec<_>>());
+        for (row, weights) in decode(case.kind, &file).chunks(columns).enumerate() {
+            for (column, weight) in weights.iter().enumerate() {
+                let step = peak(weights.chunks(256).nth(column / 256).unwrap()) / 127.0;
+                let error = (seen[column * rows + row] - weight).abs() / step;
+                let most = if case.rescales(512) { 0.7 } else { 0.02 };
+                assert!(error < most, "{:?} {:?}: {error} steps", case.set, case.format);
+            }
+        }
+    });
+}
+
+#[test]
+fn a_scale_that_is_not_finite_spoils_its_own_row_of_weights() {
+    cases(10, 2, |random, case| {
+        let (mut file, rows) = (case.weights(|count| uniform(random, count)), case.shape[1]);
+        let scale = if case.format == Format::Q6_K { 208 } else { 0 };
+        file[scale..scale + 2].fill(0xFF);
+        for tokens in [1, 8, 128] {
+            let routes = vec![Route { input: 0, matrix: 0 }; tokens];
+            let output = case.multiply(&file, &uniform(random, case.shape[0]), &routes);
+            for (index, value) in output.into_iter().enumerate() {
+                assert_eq!(value.is_nan(), index % rows == 0, "{:?} {tokens}", case.format);
+            }
+        }
     });
 }
 

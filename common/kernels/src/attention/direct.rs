@@ -8,9 +8,11 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
-use super::{Attention, HIDDEN, NO_SCORE, reciprocal};
-use crate::simd::{MAX_LANES, Simd, compiled_for, exp2, load, prefetch, store, unroll};
-use crate::team::{Regions, Team, part};
+use super::{Attention, HIDDEN, Heads, NO_SCORE, reciprocal};
+use crate::simd::{
+    MAX_LANES, Simd, compiled_for, exp2, load, prefetch, prefetch_far, store, unroll,
+};
+use crate::team::{LINE, Regions, Team, part};
 
 /// Cells in a tile.
 const CELLS: usize = 32;
@@ -118,6 +120,7 @@ unsafe fn attend<S: Simd>(
             *states.add(head * state_floats + attention.values.width) = NO_SCORE;
         }
         let mut next = Rows::of(attention, cells);
+        next.fetch(attention, cells.len());
         for (index, tile) in cells.chunks(CELLS).enumerate() {
             let later = cells.get((index + 1) * CELLS..).filter(|later| !later.is_empty());
             let rows = std::mem::replace(&mut next, Rows::of(attention, later.unwrap_or(tile)));
@@ -160,6 +163,26 @@ impl Rows {
             values: std::array::from_fn(|index| attention.values.at(cell(index), 0)),
         }
     }
+
+    /// Asks for the first tile all at once. Each later one is fetched during the one before it.
+    #[inline(always)]
+    fn fetch(&self, attention: &Attention, count: usize) {
+        for kv_head in 0..attention.kv_heads {
+            for (rows, heads) in [(&self.keys, &attention.keys), (&self.values, &attention.values)]
+            {
+                for row in rows.iter().take(count) {
+                    lines(*row, heads, kv_head).for_each(prefetch_far);
+                }
+            }
+        }
+    }
+}
+
+/// The cache lines of one head in a cell's row.
+#[inline(always)]
+fn lines(row: *const u8, heads: &Heads, head: usize) -> impl Iterator<Item = *const u8> {
+    let start = row.wrapping_add(head * heads.head_stride);
+    (0..(2 * heads.width).div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
 }
 
 struct Tile<'a> {
@@ -207,7 +230,7 @@ impl Tile<'_> {
         kv_head: usize,
         first: usize,
     ) -> [[f32; CELLS]; HEADS] {
-        let Attention { queries, keys, .. } = self.attention;
+        let Attention { queries, keys, values, .. } = self.attention;
         let queries: [_; HEADS] = std::array::from_fn(|head| queries.at(self.token, first + head));
         let offset = kv_head * keys.head_stride;
         let together = if HEADS <= 2 || S::VNNI { 4 } else { 2 };
@@ -218,10 +241,13 @@ impl Tile<'_> {
                 let mut unsummed = [[MaybeUninit::<S::Floats>::uninit(); MAX_LANES]; HEADS];
                 for lane in (0..S::LANES).step_by(together) {
                     let cell = |index: usize| (start + lane + index) % CELLS;
+                    for index in 0..together {
+                        lines(self.rows.values[cell(index)], values, kv_head).for_each(prefetch);
+                    }
                     let mut sums = [[S::splat(0.0); HEADS]; 4];
                     for step in 0..keys.width / MAX_LANES {
                         for index in 0..together {
-                            prefetch(
+                            prefetch_far(
                                 self.next.keys[cell(index)]
                                     .wrapping_add(offset + 2 * MAX_LANES * step),
                             );
@@ -306,7 +332,7 @@ impl Tile<'_> {
             let mut sums = [[S::splat(0.0); HEADS]; 4];
             for cell in 0..self.count.min(CELLS) {
                 for line in 0..(vectors * S::LANES).div_ceil(32) {
-                    prefetch(self.next.values[cell].wrapping_add(offset + 64 * line));
+                    prefetch_far(self.next.values[cell].wrapping_add(offset + LINE * line));
                 }
                 for vector in 0..vectors {
                     let values = self.rows.values[cell].wrapping_add(offset);

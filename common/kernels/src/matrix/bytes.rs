@@ -7,15 +7,25 @@ use super::format::{CHUNK, Spec};
 use super::layout::load_quad;
 use super::strip::{Ahead, Kernel, Sums, stream};
 use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
+use crate::team::LINE;
 
-/// With `EXPANDED`, each field of a block is first widened to whole vectors, which pays off when
-/// many tokens read it.
+/// For one tile of tokens, which reads each weight once, straight from memory.
+pub const STREAMED: u8 = 0;
+/// For a few tiles, which fetch the next panels while they read these from the cache.
+pub const CACHED: u8 = 1;
+/// For many tiles. Each field of a block is first widened to whole vectors.
+pub const EXPANDED: u8 = 2;
+
+/// `READ` is [`STREAMED`], [`CACHED`] or [`EXPANDED`].
 ///
 /// A block of inputs is its bytes, its scale, and then either each group's *bias*, which takes the
 /// weights' offset out again, or the 16-bit sum of each chunk, for the mins.
-pub struct Bytes<S, F, const EXPANDED: bool>(PhantomData<(S, F)>);
+pub struct Bytes<S, F, const READ: u8>(PhantomData<(S, F)>);
 
-impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
+impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
+    /// Columns whose products are summed before scaling. Without VNNI, more would overflow.
+    const GROUP: usize =
+        if F::FACTORS > 8 || !S::VNNI && F::FACTORS > 0 && F::BITS > 4 { 16 } else { CHUNK };
     const BIASED: bool = F::OFFSET != 0;
     const EXTRAS_AT: usize = F::BLOCK + 4;
 
@@ -26,16 +36,19 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     const VECTORS: usize = Self::VALUES_AT + F::BLOCK / 4;
 
     const WEIGHT_BYTES: usize =
-        if EXPANDED { Self::VECTORS * S::BYTES } else { F::PACKED_BYTES * S::LANES };
+        if READ == EXPANDED { Self::VECTORS * S::BYTES } else { F::PACKED_BYTES * S::LANES };
+
+    /// An even share of a packed block for each chunk, so that its scales are fetched too.
+    const CHUNK_BYTES: usize = F::PACKED_BYTES * S::LANES * CHUNK / F::BLOCK;
 
     /// The address of a field, from its place in each layout.
     #[inline(always)]
     fn field(block: *const u8, expanded: usize, packed: usize) -> *const u8 {
-        block.wrapping_add(if EXPANDED { expanded * S::BYTES } else { packed * S::LANES })
+        block.wrapping_add(if READ == EXPANDED { expanded * S::BYTES } else { packed * S::LANES })
     }
 
     #[inline(always)]
-    fn chunk(block: *const u8, index: usize) -> *const u8 {
+    pub fn chunk(block: *const u8, index: usize) -> *const u8 {
         Self::field(block, Self::VALUES_AT + 8 * index, F::VALUES_AT + 4 * F::BITS * index)
     }
 }
@@ -43,11 +56,11 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
 /// Defines readers of a block's fields. Each needs `S`, a whole block, and an index in range.
 macro_rules! readers {
     ($($name:ident($block:ident, $index:ident) -> $type:ty = $at:expr, $packed:expr;)*) => {
-        impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {$(
+        impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {$(
             #[inline(always)]
             unsafe fn $name($block: *const u8, $index: usize) -> $type {
                 // SAFETY: the caller's promise.
-                unsafe { if EXPANDED { load($at) } else { $packed($at) } }
+                unsafe { if READ == EXPANDED { load($at) } else { $packed($at) } }
             }
         )*}
     };
@@ -61,12 +74,14 @@ readers! {
         Self::field(block, Self::MINS_AT + index, F::MINS_AT + 2 * index), S::load_pairs;
 }
 
-impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED> {
+impl<S: Simd, F: Spec, const READ: u8> Kernel<S> for Bytes<S, F, READ> {
     const BLOCK: usize = F::BLOCK;
     const INPUT_BYTES: usize =
-        Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / F::GROUP;
-    const EXPANDED_BYTES: usize = if EXPANDED { Self::WEIGHT_BYTES } else { 0 };
-    const STREAMS: bool = !EXPANDED;
+        Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / Self::GROUP;
+    const EXPANDED_BYTES: usize = if READ == EXPANDED { Self::WEIGHT_BYTES } else { 0 };
+    const STREAMS: bool = READ == STREAMED;
+    const AHEAD_LINES: usize =
+        if READ == CACHED { Self::CHUNK_BYTES.div_ceil(2 * LINE) } else { S::LANES / 8 };
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
         // SAFETY: every `S` includes AVX2, and the caller gives room for each block.
@@ -83,10 +98,10 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED>
         // SAFETY: the caller gives that many blocks of each.
         unsafe {
             compiled_for!(S, {
-                for index in 0..if EXPANDED { columns / F::BLOCK } else { 0 } {
+                for index in 0..if READ == EXPANDED { columns / F::BLOCK } else { 0 } {
                     let from = packed.wrapping_add(index * F::PACKED_BYTES * S::LANES);
                     let to = expanded.wrapping_add(index * Self::WEIGHT_BYTES);
-                    Bytes::<S, F, false>::expand_block(from, to.cast());
+                    Bytes::<S, F, STREAMED>::expand_block(from, to.cast());
                 }
             })
         }
@@ -109,8 +124,11 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED>
                 }
                 let mut totals = [[S::splat_int(0); 2]; TOKENS];
                 for chunk in 0..F::BLOCK / CHUNK {
-                    if EXPANDED {
-                        ahead.advance::<S>();
+                    if READ == STREAMED {
+                        let at = panels.map(|panel| panel.wrapping_add(chunk * Self::CHUNK_BYTES));
+                        stream::<S>(at, Self::CHUNK_BYTES, F::BITS < 8);
+                    } else {
+                        ahead.advance(Self::AHEAD_LINES);
                     }
                     Self::add_chunk(&mut totals, panels, blocks, chunk);
                 }
@@ -125,7 +143,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Kernel<S> for Bytes<S, F, EXPANDED>
 }
 
 /// Each function needs `S`, and pointers to whole blocks.
-impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
+impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
     /// Adds one chunk's products to its block's totals.
     #[inline(always)]
     unsafe fn add_chunk<const TOKENS: usize>(
@@ -135,19 +153,14 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
         chunk: usize,
     ) {
         let values = [Self::chunk(panels[0], chunk), Self::chunk(panels[1], chunk)];
-        if !EXPANDED {
-            // An even share of the block, so that its scales are fetched too.
-            let share = Self::WEIGHT_BYTES * CHUNK / F::BLOCK;
-            stream::<S>(panels.map(|panel| panel.wrapping_add(chunk * share)), share);
-        }
         // SAFETY: the caller's promise.
         unsafe {
             let mut partial = [[S::splat_int(0); 2]; TOKENS];
             unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
                 let column = chunk * CHUNK + 4 * quad;
-                if (4 * quad).is_multiple_of(F::GROUP) {
+                if (4 * quad).is_multiple_of(Self::GROUP) {
                     for token in 0..TOKENS {
-                        let bias = inputs[token].wrapping_add(Self::EXTRAS_AT + column / F::GROUP * 4);
+                        let bias = inputs[token].wrapping_add(Self::EXTRAS_AT + column / Self::GROUP * 4);
                         partial[token] = [S::splat_int(if Self::BIASED { load(bias) } else { 0 }); 2];
                     }
                 }
@@ -159,7 +172,7 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
                         *sum = S::dot_quads(*sum, weights[side], input);
                     }
                 }
-                if F::FACTORS > 0 && (4 * quad + 4).is_multiple_of(F::GROUP) {
+                if F::FACTORS > 0 && (4 * quad + 4).is_multiple_of(Self::GROUP) {
                     for side in 0..2 {
                         let factors = Self::factors(panels[side], column * F::FACTORS / F::BLOCK);
                         for token in 0..TOKENS {
@@ -214,13 +227,30 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     }
 
     #[inline(always)]
-    unsafe fn quad(chunk: *const u8, quad: usize) -> S::Ints {
+    pub unsafe fn quad(chunk: *const u8, quad: usize) -> S::Ints {
         // SAFETY: the caller's promise.
         unsafe {
-            match EXPANDED {
+            match READ == EXPANDED {
                 true => load(chunk.wrapping_add(quad * S::BYTES)),
                 false => load_quad::<S, F>(chunk, quad),
             }
+        }
+    }
+
+    /// The step between a chunk's weights, and the weight that a value of zero stands for. It is
+    /// for VNNI, and formats with at most one factor in a chunk.
+    #[inline(always)]
+    pub unsafe fn levels(block: *const u8, chunk: usize) -> [S::Floats; 2] {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let scale = Self::scale(block, 0);
+            if F::MINS == 0 {
+                return [scale, S::mul(scale, S::splat(-F::OFFSET as f32))];
+            }
+            let minus_one = S::splat_int(0xFFFF << (16 * (chunk % 2)));
+            let min = S::dot_pairs(S::splat_int(0), Self::min_pair(block, chunk / 2), minus_one);
+            let factor = S::total(Self::factors(block, chunk));
+            [S::mul(scale, factor), S::mul(Self::scale(block, 1), S::to_floats(min))]
         }
     }
 
@@ -251,27 +281,16 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     unsafe fn quantise(block: &[f32], to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {
-            let mut largest = Avx2::splat(f32::MIN_POSITIVE * 128.0);
-            for chunk in block.as_chunks::<CHUNK>().0 {
-                let [a, b, c, d] = load::<[__m256; 4]>(chunk);
-                let low = Avx2::max(Avx2::abs(a), Avx2::abs(b));
-                largest = Avx2::max(largest, Avx2::max(low, Avx2::max(Avx2::abs(c), Avx2::abs(d))));
-            }
-            let largest = Avx2::max_lane(largest);
-            store(to.wrapping_add(F::BLOCK), largest / 127.0);
             let extras = to.wrapping_add(Self::EXTRAS_AT);
-            for (index, chunk) in block.as_chunks::<CHUNK>().0.iter().enumerate() {
-                let bytes = to_bytes(load(chunk), 127.0 / largest);
-                store(to.wrapping_add(index * CHUNK), bytes);
-                let [[a, b], [c, d]] = partial_sums(bytes);
+            round_block(block, to, |index, [[a, b], [c, d]]| {
                 if F::MINS > 0 {
                     store(extras.wrapping_add(2 * index), -(a + b + c + d));
-                } else if Self::BIASED && F::GROUP == CHUNK {
+                } else if Self::BIASED && Self::GROUP == CHUNK {
                     store(extras.wrapping_add(4 * index), Self::bias(a + c, b + d));
                 } else if Self::BIASED {
                     store(extras.wrapping_add(8 * index), [Self::bias(a, b), Self::bias(c, d)]);
                 }
-            }
+            });
         }
     }
 
@@ -280,6 +299,36 @@ impl<S: Simd, F: Spec, const EXPANDED: bool> Bytes<S, F, EXPANDED> {
     fn bias(low: i16, high: i16) -> i32 {
         let [low, high] = [low, high].map(|sum| i32::from(sum) * -F::OFFSET);
         if S::VNNI { low + high } else { low & 0xFFFF | high << 16 }
+    }
+}
+
+/// Writes a block of inputs as bytes and then their scale. `with_sums` gets each chunk's index and
+/// its [`partial_sums`].
+///
+/// # Safety
+/// The processor has AVX2, and `to` has that much room.
+#[inline(always)]
+pub unsafe fn round_block(
+    block: &[f32],
+    to: *mut u8,
+    mut with_sums: impl FnMut(usize, [[i16; 2]; 2]),
+) {
+    let chunks = block.as_chunks::<CHUNK>().0;
+    // SAFETY: the caller's promise.
+    unsafe {
+        let mut largest = Avx2::splat(f32::MIN_POSITIVE * 128.0);
+        for chunk in chunks {
+            let [a, b, c, d] = load::<[__m256; 4]>(chunk);
+            let low = Avx2::max(Avx2::abs(a), Avx2::abs(b));
+            largest = Avx2::max(largest, Avx2::max(low, Avx2::max(Avx2::abs(c), Avx2::abs(d))));
+        }
+        let largest = Avx2::max_lane(largest);
+        store(to.wrapping_add(block.len()), largest / 127.0);
+        for (index, chunk) in chunks.iter().enumerate() {
+            let bytes = to_bytes(load(chunk), 127.0 / largest);
+            store(to.wrapping_add(index * CHUNK), bytes);
+            with_sums(index, partial_sums(bytes));
+        }
     }
 }
 

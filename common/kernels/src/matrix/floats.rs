@@ -32,7 +32,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Floats<F> {
             let mut sums = [[[S::splat(0.0); 2]; TOKENS]; 4];
             for step in 0..columns / 8 {
                 let bytes = 16 * S::LANES;
-                stream::<S>(panels.map(|panel| panel.wrapping_add(step * bytes)), bytes);
+                stream::<S>(panels.map(|panel| panel.wrapping_add(step * bytes)), bytes, true);
                 unroll!(index in [0, 1, 2, 3, 4, 5, 6, 7] {
                     let column = 8 * step + index;
                     let weights =

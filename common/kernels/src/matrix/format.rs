@@ -34,8 +34,6 @@ pub trait Spec: 'static {
     const BLOCK: usize = if Self::FACTORS == 0 { CHUNK } else { 256 };
     /// 16-bit scales in a block.
     const SCALES: usize = (Self::BITS < 16) as usize + (Self::MINS > 0) as usize;
-    /// Columns whose products are summed before scaling. With more, `Simd::dot_quads` overflows.
-    const GROUP: usize = if Self::FACTORS > 0 && Self::BITS > 4 { 16 } else { CHUNK };
 
     // Where each field starts in a packed block, and where the block ends, in bytes for each row.
     const FACTORS_AT: usize = 2 * Self::SCALES;

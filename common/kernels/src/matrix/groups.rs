@@ -62,11 +62,11 @@ impl<const ADVANCES: usize> Kernel<Avx2> for Groups<ADVANCES> {
                 let input = |token: usize| inputs[token].cast::<Block>().wrapping_add(block);
                 let mut totals = [[Avx2::splat_int(0); 2]; TOKENS];
                 if Self::STREAMS {
-                    stream::<Avx2>(panels, BYTES);
+                    stream::<Avx2>(panels, BYTES, false);
                 }
                 unroll!(half in [0, 1] {
                     if half < ADVANCES {
-                        ahead.advance::<Avx2>();
+                        ahead.advance(Self::AHEAD_LINES);
                     }
                     let mut partial = [[Avx2::splat_int(0); 2]; TOKENS];
                     unroll!(quad in [0, 1, 2, 3] {

@@ -6,6 +6,7 @@ mod format;
 mod groups;
 mod layout;
 mod product;
+mod rescaled;
 mod strip;
 mod words;
 
@@ -14,13 +15,14 @@ use std::ops::Range;
 pub use format::Format;
 pub use product::{Product, Route};
 
-use self::bytes::Bytes;
+use self::bytes::{Bytes, CACHED, EXPANDED, STREAMED};
 use self::floats::Floats;
 use self::format::{MAX_FILE_BYTES, Spec};
 use self::groups::Groups;
+use self::rescaled::Rescaled;
 use self::strip::{Method, TILE};
 use self::words::Words;
-use crate::simd::{Avx2, Simd};
+use crate::simd::{Avx2, Avx512, Simd};
 use crate::{InstructionSet, dispatch};
 
 /// Everything that depends on the format and the instruction set.
@@ -60,12 +62,27 @@ impl Table {
         };
         let bytes = const {
             &[
-                (0, Method::of::<S, Bytes<S, F, false>>()),
-                // VNNI leaves other ports free to unpack weights again for each tile.
-                (if S::VNNI { 128 } else { 9 }, Method::of::<S, Bytes<S, F, true>>()),
+                (0, Method::of::<Avx2, Bytes<Avx2, F, STREAMED>>()),
+                (2 * TILE + 1, Method::of::<Avx2, Bytes<Avx2, F, EXPANDED>>()),
             ]
         };
-        Self::new::<S, F>(if F::BITS == 8 && !S::VNNI { groups } else { bytes })
+        // VNNI leaves other ports free to unpack weights again for each tile.
+        let vnni = const {
+            &[
+                (0, Method::of::<Avx512, Bytes<Avx512, F, STREAMED>>()),
+                (TILE + 1, Method::of::<Avx512, Bytes<Avx512, F, CACHED>>()),
+                match F::BITS {
+                    4 | 5 => (16 * TILE, Method::of::<Avx512, Rescaled<F>>()),
+                    _ => (32 * TILE, Method::of::<Avx512, Bytes<Avx512, F, EXPANDED>>()),
+                },
+            ]
+        };
+        Self::new::<S, F>(match (S::VNNI, F::BITS) {
+            (true, 8) => vnni.split_at(2).0,
+            (true, _) => vnni,
+            (false, 8) => groups,
+            (false, _) => bytes,
+        })
     }
 
     const fn floats<S: Simd, F: Spec>() -> Self {

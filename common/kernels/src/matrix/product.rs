@@ -233,7 +233,7 @@ impl Product<'_> {
         let weights = self.weights.wrapping_add(matrix * self.matrix.panels * panel_bytes);
         let slab_bytes = plan.slab / table.block * table.packed_bytes;
         let steps = plan.slab / method.ahead_columns * jobs.len().div_ceil(TILE);
-        let step = slab_bytes.div_ceil(steps).min(Ahead::most(table.lanes));
+        let step = slab_bytes.div_ceil(steps).min(method.ahead_lines * LINE);
         let pairs = panels.len().div_ceil(2);
         // Memory delivers two distant streams faster than one, but neighbours share output lines.
         let (stride, gap) = if method.streams { (1, pairs) } else { (2, 1) };

@@ -26,6 +26,8 @@ pub trait Kernel<S: Simd> {
     const STREAMS: bool = false;
     /// The columns for which `tile` advances [`Ahead`] once.
     const AHEAD_COLUMNS: usize = CHUNK;
+    /// The most cache lines of each panel that it then fetches.
+    const AHEAD_LINES: usize = S::LANES / 8;
 
     /// Converts whole chunks of one token's input to the form that `tile` reads.
     unsafe fn prepare(input: &[f32], prepared: *mut u8);
@@ -49,6 +51,7 @@ pub struct Method {
     pub expanded_bytes: usize,
     pub streams: bool,
     pub ahead_columns: usize,
+    pub ahead_lines: usize,
     pub prepare: unsafe fn(&[f32], *mut u8),
     pub expand: unsafe fn(*const u8, usize, *mut u8),
     pub run: unsafe fn(&Strip<'_>),
@@ -62,6 +65,7 @@ impl Method {
             expanded_bytes: K::EXPANDED_BYTES,
             streams: K::STREAMS,
             ahead_columns: K::AHEAD_COLUMNS,
+            ahead_lines: K::AHEAD_LINES,
             prepare: K::prepare,
             expand: K::expand,
             run: run::<S, K>,
@@ -85,30 +89,30 @@ pub struct Ahead {
 
 impl Ahead {
     #[inline(always)]
-    pub fn advance<S: Simd>(&mut self) {
+    pub fn advance(&mut self, lines: usize) {
         for panel in &mut self.panels {
-            for line in 0..Self::most(S::LANES) / LINE {
+            for line in 0..lines {
                 prefetch_far(panel.wrapping_add(line * LINE));
             }
             *panel = panel.wrapping_add(self.step);
         }
     }
-
-    /// The longest step for panels of this many rows.
-    pub const fn most(lanes: usize) -> usize {
-        lanes / 8 * LINE
-    }
 }
 
 /// Prefetches further down panels that are read in place, for a step of `bytes`.
+///
+/// Zen 4 reads fastest through its second-level cache, and Zen 3 straight into the first. A kernel
+/// that `unpacks` its weights runs too few loads ahead to hide even the second level's delay.
 #[inline(always)]
-pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize) {
+pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize, unpacks: bool) {
     for line in 0..bytes.div_ceil(LINE) {
         for panel in panels {
-            // Zen 4 reads a tenth faster into the second-level cache. Zen 3 prefers the first.
-            match S::VNNI {
-                true => prefetch_far(panel.wrapping_add(1536 + line * LINE)),
-                false => prefetch(panel.wrapping_add(1024 + line * LINE)),
+            let line = panel.wrapping_add(line * LINE);
+            if S::VNNI {
+                prefetch_far(line.wrapping_add(1536));
+            }
+            if unpacks || !S::VNNI {
+                prefetch(line.wrapping_add(if S::VNNI { 256 } else { 1024 }));
             }
         }
     }

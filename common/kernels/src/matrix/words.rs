@@ -86,7 +86,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
                 for chunk in 0..BLOCK.min(columns - block * BLOCK) / CHUNK {
                     unroll!(quad in [0, 1, 2, 3, 4, 5, 6, 7] {
                         if quad.is_multiple_of(4) {
-                            ahead.advance::<S>();
+                            ahead.advance(<Self as Kernel<S>>::AHEAD_LINES);
                         }
                         let slot = start + 2 + 16 * chunk + 2 * quad;
                         let weights = [load(weight(0, slot)), load(weight(1, slot))];
