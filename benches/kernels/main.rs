@@ -1,7 +1,8 @@
 //! The Rust kernels against stock, which is this build with them turned off. See `docs/kernels.md`.
 //!
 //! `cargo bench --bench kernels -- --peer` adds llama-cpp-2. Other words choose the rows whose
-//! titles contain them all, and `--prepare` only makes those rows' models.
+//! titles contain them all, and `--prepare` only makes those rows' models. `--wide` adds the
+//! precision of a larger model.
 
 #[cfg(target_arch = "x86_64")]
 mod limits;

@@ -31,6 +31,11 @@ pub const SMOL: Shape = Shape {
     hub: Some("HuggingFaceTB/SmolLM2-135M-Instruct:F32"),
     ..random("SmolLM2", [30, 576, 1536], [9, 3])
 };
+/// Real weights that are wide enough for K-quants in every matrix.
+pub const WIDE: Shape = Shape {
+    hub: Some("HuggingFaceTB/SmolLM2-1.7B-Instruct:F32"),
+    ..random("SmolLM2-1.7B", [24, 2048, 8192], [32, 32])
+};
 pub const MINI: Shape = Shape {
     hub: Some("sentence-transformers/all-MiniLM-L6-v2:F32"),
     ..random("MiniLM", [6, 384, 1536], [12, 12])

@@ -11,7 +11,7 @@ use llama::{Context, ContextOptions, Model};
 use llama_workspace::bench::{Peer, Result, Rounds, figures_of};
 
 use crate::limits;
-use crate::models::{LARGE, MINI, OTHERS, SMOL, Shape, folder};
+use crate::models::{LARGE, MINI, OTHERS, SMOL, Shape, WIDE, folder};
 use crate::work::Work;
 
 const OURS: usize = 0;
@@ -67,7 +67,11 @@ pub fn print(words: &[&str]) -> Result<()> {
         bench.loading(shape, kind)?;
     }
     bench.sharing()?;
-    bench.precision()
+    bench.precision(SMOL, &[Q8_0, Q6_K, Q5_K_M, Q5_0, Q4_K_M, Q4_0, F16, BF16])?;
+    if words.contains(&"--wide") {
+        bench.precision(WIDE, &[Q8_0, Q5_K_M, Q5_0, Q4_K_M, Q4_0])?;
+    }
+    Ok(())
 }
 
 /// Prose and some code: the Apache licence, and then the manual.
@@ -211,19 +215,19 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn precision(&self) -> Result<()> {
+    fn precision(&self, shape: Shape, kinds: &[Quantization]) -> Result<()> {
         let (mut recorded, files) = (false, tempfile::tempdir_in(folder()?)?);
         let [prose, logits] =
             ["text", "logits"].map(|name| files.path().join(name).display().to_string());
-        for kind in [Q8_0, Q6_K, Q5_K_M, Q5_0, Q4_K_M, Q4_0, F16, BF16] {
-            let title = format!("precision {} {kind:?}", SMOL.name);
-            let Some(model) = self.model(&title, SMOL, kind)? else { continue };
+        for &kind in kinds {
+            let title = format!("precision {} {kind:?}", shape.name);
+            let Some(model) = self.model(&title, shape, kind)? else { continue };
             if !std::mem::replace(&mut recorded, true) {
                 fs::write(&prose, text()?)?;
                 self.child(
                     STOCK,
                     "record",
-                    &SMOL.file(F32)?.to_string_lossy(),
+                    &shape.file(F32)?.to_string_lossy(),
                     &[&prose, &logits],
                 )?;
             }
