@@ -26,7 +26,11 @@ pub const OPTIMISED: bool = cfg!(optimised);
 
 /// An instruction set that this processor has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct InstructionSet(Level);
+pub struct InstructionSet {
+    level: Level,
+    /// Whether additions have ports that multiplications cannot use.
+    spare_adders: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Level {
@@ -41,21 +45,29 @@ macro_rules! has {
 impl InstructionSet {
     /// AVX2 with FMA and F16C, if the processor has them.
     pub fn avx2() -> Option<Self> {
-        has!("avx2", "fma", "f16c").then_some(Self(Level::Avx2))
+        has!("avx2", "fma", "f16c").then_some(Self { level: Level::Avx2, spare_adders: true })
     }
 
     /// AVX-512 with VNNI, if the processor has them.
     pub fn avx512() -> Option<Self> {
         Self::avx2()?;
+        // Only AMD has SSE4a. A Xeon has two ports for 512 bits, and both multiply.
+        let spare_adders = has!("sse4a");
         has!("avx512f", "avx512bw", "avx512dq", "avx512vl", "avx512vnni")
-            .then_some(Self(Level::Avx512))
+            .then_some(Self { level: Level::Avx512, spare_adders })
+    }
+
+    /// The same instructions, used as suits a processor with the other kind of ports. It lets one
+    /// processor test every kernel.
+    pub fn tuned_otherwise(self) -> Self {
+        Self { spare_adders: !self.spare_adders, ..self }
     }
 }
 
 /// Evaluates `$body` with `$simd` naming the [`simd::Simd`] type of an [`InstructionSet`].
 macro_rules! dispatch {
     ($set:expr, $simd:ident => $body:expr) => {
-        match $set.0 {
+        match $set.level {
             $crate::Level::Avx2 => {
                 type $simd = $crate::simd::Avx2;
                 $body

@@ -286,6 +286,16 @@ fn the_thread_count_does_not_change_a_bit() {
 }
 
 #[test]
+fn the_make_of_processor_does_not_change_a_bit() {
+    cases(11, 3, |random, case| {
+        let (file, routes) = (case.weights(|count| uniform(random, count)), dense(random));
+        let inputs = uniform(random, routes.len() * case.shape[0]);
+        let other = Case { set: case.set.tuned_otherwise(), ..case };
+        assert_eq!(case.multiply(&file, &inputs, &routes), other.multiply(&file, &inputs, &routes));
+    });
+}
+
+#[test]
 fn any_bytes_written_in_any_pieces_are_read_back() {
     cases(7, 3, |random, mut case| {
         case.shape[2] = 2;

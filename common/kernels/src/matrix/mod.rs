@@ -85,11 +85,11 @@ impl Table {
         })
     }
 
-    const fn floats<S: Simd, F: Spec>() -> Self {
+    const fn floats<S: Simd, F: Spec, const WINOGRAD: bool>() -> Self {
         let methods = const {
             &[
                 (0, Method::of::<S, Floats<F>>()),
-                (if S::VNNI { 20 } else { 12 }, Method::of::<S, Words<F>>()),
+                (if S::VNNI { 20 } else { 12 }, Method::of::<S, Words<F, WINOGRAD>>()),
             ]
         };
         Self::new::<S, F>(methods)
@@ -99,7 +99,7 @@ impl Table {
         &self.methods[self.methods.partition_point(|&(least, _)| least <= tokens) - 1].1
     }
 
-    fn of<S: Simd>(format: Format) -> &'static Self {
+    fn of<S: Simd>(format: Format, spare_adders: bool) -> &'static Self {
         match format {
             Format::Q4_0 => const { &Self::quantised::<S, format::Q4_0>() },
             Format::Q5_0 => const { &Self::quantised::<S, format::Q5_0>() },
@@ -107,8 +107,10 @@ impl Table {
             Format::Q4_K => const { &Self::quantised::<S, format::Q4_K>() },
             Format::Q5_K => const { &Self::quantised::<S, format::Q5_K>() },
             Format::Q6_K => const { &Self::quantised::<S, format::Q6_K>() },
-            Format::F16 => const { &Self::floats::<S, format::F16>() },
-            Format::BF16 => const { &Self::floats::<S, format::BF16>() },
+            Format::F16 if spare_adders => const { &Self::floats::<S, format::F16, true>() },
+            Format::F16 => const { &Self::floats::<S, format::F16, false>() },
+            Format::BF16 if spare_adders => const { &Self::floats::<S, format::BF16, true>() },
+            Format::BF16 => const { &Self::floats::<S, format::BF16, false>() },
         }
     }
 }
@@ -134,7 +136,7 @@ impl Matrix {
         format: Format,
         [columns, rows, count]: [usize; 3],
     ) -> Option<Self> {
-        let table = dispatch!(set, S => Table::of::<S>(format));
+        let table = dispatch!(set, S => Table::of::<S>(format, set.spare_adders));
         let (panels, blocks) = (rows.div_ceil(table.lanes), columns / table.block);
         let size =
             [blocks, count, table.packed_bytes].into_iter().try_fold(panels, usize::checked_mul)?;

@@ -265,8 +265,9 @@ impl Product<'_> {
                     input_stride: plan.input_stride,
                     jobs,
                     accumulate: slab > 0,
-                    ahead: Ahead { panels: starts.map(|start| start.wrapping_add(next)), step },
                 };
+                let mut ahead =
+                    Ahead { panels: starts.map(|start| start.wrapping_add(next)), step };
                 // SAFETY: the caller's promise, and the plan made slabs that fit.
                 unsafe {
                     if method.expanded_bytes > 0 {
@@ -275,7 +276,7 @@ impl Product<'_> {
                             *panel = expanded;
                         }
                     }
-                    (method.run)(&strip);
+                    (method.run)(&strip, &mut ahead);
                 }
                 slab += 1;
             }

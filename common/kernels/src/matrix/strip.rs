@@ -54,7 +54,7 @@ pub struct Method {
     pub ahead_lines: usize,
     pub prepare: unsafe fn(&[f32], *mut u8),
     pub expand: unsafe fn(*const u8, usize, *mut u8),
-    pub run: unsafe fn(&Strip<'_>),
+    pub run: unsafe fn(&Strip<'_>, &mut Ahead),
 }
 
 impl Method {
@@ -128,13 +128,12 @@ pub struct Strip<'a> {
     pub jobs: &'a [Job],
     /// Whether the outputs hold the sums of earlier columns.
     pub accumulate: bool,
-    pub ahead: Ahead,
 }
 
 /// # Safety
 /// The processor has `S`, and the strip describes memory in the forms that `K` reads.
-unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>) {
-    let ((tiles, rest), ahead) = (strip.jobs.as_chunks::<TILE>(), &mut { strip.ahead });
+unsafe fn run<S: Simd, K: Kernel<S>>(strip: &Strip<'_>, ahead: &mut Ahead) {
+    let (tiles, rest) = strip.jobs.as_chunks::<TILE>();
     // SAFETY: the caller's promise.
     unsafe {
         if !tiles.is_empty() {

@@ -4,8 +4,8 @@
 //! length of at most √2³¹, so by the Cauchy-Schwarz inequality their product fits 32 bits. A typical
 //! value keeps over 12 bits, where an F16 has 11.
 //!
-//! A block is a scale, a correction for `Simd::dot_two_pairs`, and then for every four columns the
-//! pair of the even ones and the pair of the odd ones.
+//! A block is a scale, a correction for Winograd's inner product, and then for every four columns
+//! the pair of the even ones and the pair of the odd ones.
 
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
@@ -27,9 +27,11 @@ const MAX_VALUE: f32 = 16383.0;
 /// The least magnitude to scale by. The squares of smaller ones would underflow.
 const LEAST: f32 = 1e-15;
 
-pub struct Words<F>(PhantomData<F>);
+/// `WINOGRAD` trades half the multiplications for additions: `(w₀ + x₁)(w₁ + x₀)` is `w₀x₀ + w₁x₁`,
+/// plus `w₀w₁` and `x₀x₁`, which the corrections take out. The result is the same to the bit.
+pub struct Words<F, const WINOGRAD: bool>(PhantomData<F>);
 
-impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
+impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
     const BLOCK: usize = BLOCK;
     const INPUT_BYTES: usize = 4 * SLOTS;
     const EXPANDED_BYTES: usize = S::BYTES * SLOTS;
@@ -76,7 +78,7 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
             for block in 0..columns.div_ceil(BLOCK) {
                 let start = block * SLOTS;
                 let mut totals = [[S::splat_int(0); 2]; TOKENS];
-                for token in 0..if S::VNNI { 0 } else { TOKENS } {
+                for token in 0..if WINOGRAD { TOKENS } else { 0 } {
                     let correction = S::splat_int(load(input(token, start + 1)));
                     for side in 0..2 {
                         totals[token][side] =
@@ -89,13 +91,16 @@ impl<S: Simd, F: Spec> Kernel<S> for Words<F> {
                             ahead.advance(<Self as Kernel<S>>::AHEAD_LINES);
                         }
                         let slot = start + 2 + 16 * chunk + 2 * quad;
-                        let weights = [load(weight(0, slot)), load(weight(1, slot))];
+                        let weights: [[S::Ints; 2]; 2] = [load(weight(0, slot)), load(weight(1, slot))];
                         for token in 0..TOKENS {
                             let even = S::splat_int(load(input(token, slot)));
                             let odd = S::splat_int(load(input(token, slot + 1)));
                             for side in 0..2 {
-                                let total = &mut totals[token][side];
-                                *total = S::dot_two_pairs(*total, weights[side], [even, odd]);
+                                let (total, [first, second]) = (&mut totals[token][side], weights[side]);
+                                *total = match WINOGRAD {
+                                    true => S::dot_pairs(*total, S::add_words(first, odd), S::add_words(second, even)),
+                                    false => S::dot_pairs(S::dot_pairs(*total, first, even), second, odd),
+                                };
                             }
                         }
                     });
@@ -192,9 +197,7 @@ unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *m
             }
             let (even, odd) = (S::pair(words[0], words[2]), S::pair(words[1], words[3]));
             store(to.wrapping_add(2 + 2 * quad), [even, odd]);
-            if !S::VNNI {
-                crossed = S::dot_pairs(crossed, even, odd);
-            }
+            crossed = S::dot_pairs(crossed, even, odd);
         }
         store(to, S::div(S::splat(1.0), gain));
         store(to.wrapping_add(1), S::sub_ints(S::splat_int(0), crossed));

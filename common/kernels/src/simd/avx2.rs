@@ -63,6 +63,7 @@ impl Simd for Avx2 {
 
         splat_int(value: i32) -> Ints = _mm256_set1_epi32(value);
         add_ints(a: Ints, b: Ints) -> Ints = _mm256_add_epi32(a, b);
+        add_words(a: Ints, b: Ints) -> Ints = _mm256_add_epi16(a, b);
         sub_ints(a: Ints, b: Ints) -> Ints = _mm256_sub_epi32(a, b);
         and(a: Ints, b: Ints) -> Ints = _mm256_and_si256(a, b);
         or(a: Ints, b: Ints) -> Ints = _mm256_or_si256(a, b);
@@ -76,11 +77,6 @@ impl Simd for Avx2 {
         dot_pairs(sums: Ints, a: Ints, b: Ints) -> Ints =
             pin(_mm256_add_epi32(sums, _mm256_madd_epi16(a, b)));
         // Winograd's inner product trades a multiplication for an addition, which more ports run.
-        dot_two_pairs(sums: Ints, weights: [Ints; 2], inputs: [Ints; 2]) -> Ints = Self::dot_pairs(
-            sums,
-            _mm256_add_epi16(weights[0], inputs[1]),
-            _mm256_add_epi16(weights[1], inputs[0]),
-        );
 
         dot_quads(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
             pin(_mm256_add_epi16(partial, _mm256_maddubs_epi16(weights, inputs)));

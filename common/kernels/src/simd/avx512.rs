@@ -56,6 +56,7 @@ impl Simd for Avx512 {
 
         splat_int(value: i32) -> Ints = _mm512_set1_epi32(value);
         add_ints(a: Ints, b: Ints) -> Ints = _mm512_add_epi32(a, b);
+        add_words(a: Ints, b: Ints) -> Ints = _mm512_add_epi16(a, b);
         sub_ints(a: Ints, b: Ints) -> Ints = _mm512_sub_epi32(a, b);
         and(a: Ints, b: Ints) -> Ints = _mm512_and_si512(a, b);
         or(a: Ints, b: Ints) -> Ints = _mm512_or_si512(a, b);
@@ -67,8 +68,6 @@ impl Simd for Avx512 {
             _mm512_mask_blend_epi16(0xAAAA_AAAA, low, _mm512_slli_epi32::<16>(high));
         load_pairs(from: *const u8) -> Ints = _mm512_cvtepu8_epi16(load(from));
         dot_pairs(sums: Ints, a: Ints, b: Ints) -> Ints = _mm512_dpwssd_epi32(sums, a, b);
-        dot_two_pairs(sums: Ints, weights: [Ints; 2], inputs: [Ints; 2]) -> Ints =
-            Self::dot_pairs(Self::dot_pairs(sums, weights[0], inputs[0]), weights[1], inputs[1]);
 
         dot_quads(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
             _mm512_dpbusd_epi32(partial, weights, inputs);

@@ -62,6 +62,7 @@ pub trait Simd: 'static {
 
     unsafe fn splat_int(value: i32) -> Self::Ints;
     unsafe fn add_ints(a: Self::Ints, b: Self::Ints) -> Self::Ints;
+    unsafe fn add_words(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     unsafe fn sub_ints(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     unsafe fn and(a: Self::Ints, b: Self::Ints) -> Self::Ints;
     unsafe fn or(a: Self::Ints, b: Self::Ints) -> Self::Ints;
@@ -73,13 +74,6 @@ pub trait Simd: 'static {
     unsafe fn load_pairs(from: *const u8) -> Self::Ints;
     /// Adds the dot products of pairs to 32-bit sums.
     unsafe fn dot_pairs(sums: Self::Ints, a: Self::Ints, b: Self::Ints) -> Self::Ints;
-    /// Adds `weights[0] · inputs[0] + weights[1] · inputs[1]` to 32-bit sums. Without VNNI it also
-    /// adds `weights[0] · weights[1] + inputs[0] · inputs[1]`, for the caller to take out.
-    unsafe fn dot_two_pairs(
-        sums: Self::Ints,
-        weights: [Self::Ints; 2],
-        inputs: [Self::Ints; 2],
-    ) -> Self::Ints;
 
     /// Adds the dot products of quads, unsigned weights by signed inputs, to *partial* sums.
     /// Without VNNI those are pairs, whose words wrap around, and two products must fit a word.
