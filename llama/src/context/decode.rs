@@ -179,7 +179,9 @@ impl Context {
             self.ledger.push(index, queued.token, queued.position, None);
             let kept = &mut self.ledger.sequences[index].outputs;
             if !std::mem::replace(&mut job.reached[index], true) {
-                kept.clear();
+                let unshared = kept.drain(..).filter_map(|(_, output)| Arc::into_inner(output));
+                let room = job.reached.len() - self.spare_logits.len();
+                self.spare_logits.extend(unshared.map(|output| output.logits).take(room));
             }
             if queued.output {
                 kept.extend(outputs.next().map(|output| (queued.position, Arc::new(output))));
@@ -219,7 +221,9 @@ impl Context {
         let copy = |index| {
             let row = self.raw.output(index)?;
             self.saw_nan |= row[0].is_nan();
-            let mut logits = crate::reserve(row.len())?;
+            let mut logits =
+                self.spare_logits.pop().map_or_else(|| crate::reserve(row.len()), Ok)?;
+            logits.clear();
             logits.extend_from_slice(row);
             Ok(Output { logits, attention: attention.next() })
         };

@@ -46,6 +46,9 @@ pub struct Context {
     steering: Steering,
     /// A NaN in an unused cell still reaches the logits, until the cache is zeroed.
     saw_nan: bool,
+    /// Outdated rows, at most one for each sequence. Freed, they would go back to the system and be
+    /// faulted in again at every step.
+    spare_logits: Vec<Vec<f32>>,
     cancelled: raw::Signal,
     timings: Timings,
 }
@@ -123,6 +126,7 @@ impl Context {
             options,
             steering: Steering::default(),
             saw_nan: false,
+            spare_logits: Vec::new(),
             cancelled: raw::Signal::default(),
             timings: Timings::default(),
         };
