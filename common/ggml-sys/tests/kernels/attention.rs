@@ -6,7 +6,7 @@ use crate::support::*;
 
 /// A mask as llama.cpp makes them, for one of several kinds of batch.
 pub fn mask(random: &mut Rng, tokens: usize, cells: usize, alibi: bool) -> Vec<f32> {
-    let (kind, window) = (random.u8(..5), random.usize(1..70));
+    let (kind, window) = (random.u8(..6), random.usize(1..70));
     let entry = |index: usize| {
         let (token, cell) = (index / cells, index % cells);
         let distance = (token + cells.saturating_sub(tokens + 5)).checked_sub(cell);
@@ -16,6 +16,8 @@ pub fn mask(random: &mut Rng, tokens: usize, cells: usize, alibi: bool) -> Vec<f
             // Sequences that were decoded in turn, packed texts, and holes with an empty row.
             2 => cell % tokens == token,
             3 => cell / 11 == token / 11,
+            // A prompt among the cells of another sequence.
+            4 => cell % 3 > 0,
             _ => token != 1 && random.u8(..4) > 0,
         };
         let bias = if alibi { -(distance.unwrap_or(0) as f32) } else { 0.0 };
@@ -67,7 +69,7 @@ fn reference(
 
 #[test]
 fn attention_matches_the_reference() {
-    let sets = sets();
+    let sets: Vec<_> = sets().into_iter().flat_map(|set| [set, set.tuned_otherwise()]).collect();
     for seed in 0..100 {
         let random = &mut Rng::with_seed(seed);
         let tokens = [1, random.usize(2..9), random.usize(9..45)][random.usize(..3)];
@@ -93,7 +95,11 @@ fn attention_matches_the_reference() {
                 let size = [1.0, 1.0, stray, 0.1, 1e-6, 0.0][random.usize(..6)];
                 vector.iter_mut().for_each(|value| *value *= size);
             }
-            encode(GGML_TYPE_F16, &cache)
+            let mut halves = encode(GGML_TYPE_F16, &cache);
+            for (half, value) in halves.chunks_mut(2).zip(cache) {
+                half[0] |= if value.is_nan() { random.u8(..) } else { 0 };
+            }
+            halves
         });
         let stored_mask = mask.as_ref().map(|mask| encode(GGML_TYPE_F16, mask));
         let sinks = (random.u8(..4) == 0).then(|| uniform(random, heads));

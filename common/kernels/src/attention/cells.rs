@@ -33,21 +33,22 @@ pub struct Cells {
     pub keys: *mut i32,
     /// For each two cells, their pair in each column.
     pub values: *mut i32,
+    /// For each cell, then for each column of values, its correction for Winograd's inner product.
+    pub corrections: *mut i32,
 }
 
 impl Cells {
     pub fn bytes(attention: &Attention) -> usize {
-        size_of::<Scales>() + 2 * CELLS * (attention.keys.width + attention.values.width)
+        let (keys, values) = (attention.keys.width, attention.values.width);
+        size_of::<Scales>() + 2 * CELLS * (keys + values) + 4 * (CELLS + values)
     }
 
     /// `memory` has [`bytes`](Self::bytes), and starts a cache line.
     pub fn new(attention: &Attention, memory: *mut u8) -> Self {
         let keys = memory.wrapping_add(size_of::<Scales>()).cast::<i32>();
-        Self {
-            scales: memory.cast(),
-            keys,
-            values: keys.wrapping_add(CELLS * attention.keys.width / 2),
-        }
+        let values = keys.wrapping_add(CELLS * attention.keys.width / 2);
+        let corrections = values.wrapping_add(CELLS * attention.values.width / 2);
+        Self { scales: memory.cast(), keys, values, corrections }
     }
 
     /// Converts the tile that starts at cell `first`.
@@ -87,7 +88,9 @@ impl Cells {
                 for step in 0..values.width / 8 {
                     let mut words = [Avx2::splat_int(0); 2];
                     for (words, (from, gain)) in words.iter_mut().zip(cells) {
+                        // The low bits of a NaN would make a word that is out of range.
                         let floats = Avx2::load_f16(from.add(16 * step));
+                        let floats = Avx2::max(floats, Avx2::splat(f32::NEG_INFINITY));
                         *words =
                             load(&Avx2::mul_add(floats, Avx2::splat(gain), Avx2::splat(ROUNDER)));
                     }
@@ -96,6 +99,26 @@ impl Cells {
                         Avx2::pair(words[0], words[1]),
                     );
                 }
+            }
+        }
+    }
+
+    /// Finds the corrections of the tile's first `count` keys.
+    ///
+    /// # Safety
+    /// The processor has AVX2, and they are filled, with `width` columns.
+    #[inline(always)]
+    pub unsafe fn correct_keys(&self, count: usize, width: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            for cell in 0..count {
+                let mut sums = Avx2::splat_int(0);
+                for step in 0..width / 16 {
+                    let pairs = load(self.keys.add(cell * width / 2 + 8 * step));
+                    sums = Avx2::dot_pairs(sums, pairs, _mm256_srli_epi64::<32>(pairs));
+                }
+                *self.corrections.add(cell) =
+                    load::<[i32; 8]>(&sums).into_iter().fold(0, i32::wrapping_sub);
             }
         }
     }

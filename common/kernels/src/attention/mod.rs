@@ -99,7 +99,10 @@ impl Attention {
         // SAFETY: the caller's promise, and `set` proves the instructions.
         unsafe {
             match compiled_for!(Avx2, self.tokens_share_cells()) {
-                true => dispatch!(self.set, S => tiled::run::<S>(self, team)),
+                true if self.set.spare_adders => {
+                    dispatch!(self.set, S => tiled::run::<S, true>(self, team))
+                }
+                true => dispatch!(self.set, S => tiled::run::<S, false>(self, team)),
                 false => dispatch!(self.set, S => direct::run::<S>(self, team)),
             }
         }

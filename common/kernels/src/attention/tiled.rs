@@ -10,7 +10,7 @@ use super::cells::{CELLS, Cells, KEY_BITS, VALUE_BITS};
 use super::{Attention, NO_SCORE, reciprocal};
 use crate::simd::{
     Avx2, MAX_LANES, ROUNDER, Simd, TINY, compiled_for, exp2, load, prefetch_far,
-    prefetch_to_write, store, transpose, unroll,
+    prefetch_to_write, store, transpose, unroll, winograd,
 };
 use crate::team::{LINE, Regions, Team};
 
@@ -19,6 +19,8 @@ const QUERIES: usize = 192;
 /// What a query's magnitudes add up to, so that its product with any key fits 32 bits. The slack is
 /// for rounding.
 const QUERY_SUM: f32 = 0.98 * (i32::MAX >> KEY_BITS) as f32;
+/// So that a query plus a key fits a word.
+const MAX_QUERY: f32 = (i16::MAX as i32 - (1 << KEY_BITS)) as f32;
 /// The largest weight in a tile, so that a sum of weighted values fits 32 bits.
 const MAX_WEIGHT: f32 = ((i32::MAX >> VALUE_BITS) as usize / CELLS - 1) as f32;
 /// A panel's rows besides its queries and outputs.
@@ -42,7 +44,8 @@ pub fn scratch_size(attention: &Attention, threads: usize) -> usize {
     regions(attention, threads).1
 }
 
-pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
+/// `WINOGRAD` trades half the multiplications for additions, with the same result to the bit.
+pub unsafe fn run<S: Simd, const WINOGRAD: bool>(attention: &Attention, team: &Team<'_>) {
     let queries = attention.tokens * attention.group();
     let share = (queries * attention.kv_heads).div_ceil(4 * team.size);
     let size = share.min(QUERIES).next_multiple_of(2 * S::LANES);
@@ -55,7 +58,7 @@ pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
         for unit in team.queue(blocks * attention.kv_heads) {
             // Late tokens see the most cells, so they go first.
             let first = (blocks - 1 - unit / attention.kv_heads) * size;
-            let block = Block::<S> {
+            let block = Block::<S, WINOGRAD> {
                 attention,
                 kv_head: unit % attention.kv_heads,
                 queries: first..queries.min(first + size),
@@ -68,7 +71,7 @@ pub unsafe fn run<S: Simd>(attention: &Attention, team: &Team<'_>) {
 }
 
 /// Queries of one head of the cache, counted by token and then by head within the group.
-struct Block<'a, S: Simd> {
+struct Block<'a, S: Simd, const WINOGRAD: bool> {
     attention: &'a Attention,
     kv_head: usize,
     queries: Range<usize>,
@@ -91,7 +94,7 @@ struct Panel<S: Simd> {
     slope: *mut Row<S>,
 }
 
-impl<S: Simd> Block<'_, S> {
+impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
     const WIDTH: usize = 2 * S::LANES;
 
     #[inline(always)]
@@ -117,7 +120,12 @@ impl<S: Simd> Block<'_, S> {
                         continue;
                     }
                     if !std::mem::replace(&mut converted, true) {
-                        compiled_for!(Avx2, self.cells.fill(attention, self.kv_head, first));
+                        compiled_for!(Avx2, {
+                            self.cells.fill(attention, self.kv_head, first);
+                            let count =
+                                if WINOGRAD { CELLS.min(attention.cells - first) } else { 0 };
+                            self.cells.correct_keys(count, attention.keys.width);
+                        });
                     }
                     // Values lie in pairs of cells.
                     let cells = seen.trailing_zeros() as usize & !1..seen.ilog2() as usize + 1;
@@ -221,7 +229,7 @@ impl<S: Simd> Block<'_, S> {
                     largest = S::max(largest, S::abs(*column(index)));
                     sum = S::add(sum, S::abs(*column(index)));
                 }
-                let gain = S::div(S::splat(i16::MAX as f32 - 1.0), largest);
+                let gain = S::div(S::splat(MAX_QUERY), largest);
                 let gain = S::min(gain, S::div(S::splat(QUERY_SUM), sum));
                 (*panel.scale)[side] = S::div(S::splat(1.0), gain);
                 for pair in 0..width / 2 {
@@ -257,7 +265,8 @@ impl<S: Simd> Block<'_, S> {
         // SAFETY: the caller's promise.
         unsafe {
             let (scores, scale, scales) = (self.scores, *panel.scale, &(*self.cells.scales).keys);
-            let keys = (self.cells.keys.cast_const(), [pairs, 1]);
+            let keys =
+                (self.cells.keys.cast_const(), [pairs, 1], self.cells.corrections.cast_const());
             self.multiply(
                 cells,
                 keys,
@@ -349,7 +358,13 @@ impl<S: Simd> Block<'_, S> {
                 unit[side] = S::mul(share, S::splat(MAX_WEIGHT.recip()));
                 *sum = S::mul_add(added[side], share, S::mul(*sum, decay[side]));
             }
-            let values = (self.cells.values.add(pairs.start * width).cast_const(), [1, width]);
+            let values = self.cells.values.add(pairs.start * width).cast_const();
+            let corrections = self.cells.corrections.add(CELLS);
+            for column in (0..if WINOGRAD { width } else { 0 }).step_by(S::LANES) {
+                let column_at = |pair| values.wrapping_add(pair * width + column).cast();
+                store(corrections.add(column), correction::<S>(pairs.len(), column_at));
+            }
+            let values = (values, [1, width], corrections.cast_const());
             let (weights, outputs) = ((self.scores.add(pairs.start), pairs.len()), panel.outputs);
             self.multiply(
                 0..width,
@@ -388,29 +403,57 @@ impl<S: Simd> Block<'_, S> {
     }
 
     /// For each `i` in `range` and each side, gives `Σ scalars[i, j] · rows[j]` to `finish`, over
-    /// `j` below `depth`. Both are pairs of words, and `strides` are those of `i` and `j`. Meanwhile
-    /// it prefetches the cells `ahead`.
+    /// `j` below `depth`. Both are pairs of words, `strides` are those of `i` and `j`, and each `i`
+    /// has a [`correction`]. Meanwhile it prefetches the cells `ahead`.
     #[inline(always)]
     unsafe fn multiply(
         &self,
         mut range: Range<usize>,
-        (scalars, strides): (*const i32, [usize; 2]),
+        (scalars, strides, corrections): (*const i32, [usize; 2], *const i32),
         (rows, depth): (*mut Row<S>, usize),
         ahead: &mut Range<usize>,
         finish: impl Fn(usize, usize, S::Floats),
     ) {
-        unroll!(height in [4, 2, 1] {
-            while range.len() >= height {
-                self.prefetch_cells(ahead);
-                let scalars = scalars.wrapping_add(range.start * strides[0]);
-                // SAFETY: the caller's promise.
-                unsafe {
-                    let mut sums = [[S::splat_int(0); 2]; 4];
-                    for step in 0..depth {
-                        let row: [S::Ints; 2] = load(rows.wrapping_add(step));
+        let row = |step: usize| rows.wrapping_add(step).cast::<[S::Ints; 2]>();
+        let doubled = if WINOGRAD { depth / 2 } else { 0 };
+        // SAFETY: the caller's promise.
+        unsafe {
+            let mut start = [S::splat_int(0); 2];
+            for side in 0..2 {
+                start[side] = correction::<S>(2 * doubled, |step| {
+                    row(step).cast::<S::Ints>().wrapping_add(side)
+                });
+            }
+            unroll!(height in [4, 2, 1] {
+                while range.len() >= height {
+                    self.prefetch_cells(ahead);
+                    let scalars = scalars.wrapping_add(range.start * strides[0]);
+                    let scalar = |index: usize, step: usize| {
+                        let scalars = scalars.wrapping_add(index.wrapping_mul(strides[0]));
+                        scalars.wrapping_add(step.wrapping_mul(strides[1]))
+                    };
+                    let mut sums = [start; 4];
+                    for index in 0..if WINOGRAD { height } else { 0 } {
+                        let correction = S::splat_int(*corrections.add(range.start + index));
+                        for sum in &mut sums[index] {
+                            *sum = S::add_ints(*sum, correction);
+                        }
+                    }
+                    for step in (0..doubled).map(|step| 2 * step) {
+                        let [first, second]: [[S::Ints; 2]; 2] = load(row(step));
                         for index in 0..height {
-                            let at = index.wrapping_mul(strides[0]).wrapping_add(step.wrapping_mul(strides[1]));
-                            let scalar = S::splat_int(load(scalars.wrapping_add(at)));
+                            let even = S::splat_int(load(scalar(index, step)));
+                            let odd = S::splat_int(load(scalar(index, step + 1)));
+                            for side in 0..2 {
+                                let sum = &mut sums[index][side];
+                                *sum = winograd::<S>(*sum, [first[side], second[side]], [even, odd]);
+                            }
+                        }
+                    }
+                    for step in 2 * doubled..depth {
+                        let row: [S::Ints; 2] = load(row(step));
+                        for index in 0..height {
+                            let scalar = S::splat_int(load(scalar(index, step)));
                             for side in 0..2 {
                                 sums[index][side] = S::dot_pairs(sums[index][side], row[side], scalar);
                             }
@@ -421,10 +464,23 @@ impl<S: Simd> Block<'_, S> {
                             finish(range.start + index, side, S::to_floats(sums[index][side]));
                         }
                     }
+                    range.start += height;
                 }
-                range.start += height;
-            }
-        });
+            });
+        }
+    }
+}
+
+/// What takes out [`winograd`]'s extra term for `depth` vectors, of which an odd one is left out.
+#[inline(always)]
+unsafe fn correction<S: Simd>(depth: usize, at: impl Fn(usize) -> *const S::Ints) -> S::Ints {
+    // SAFETY: the caller's promise, which covers each vector.
+    unsafe {
+        let mut sum = S::splat_int(0);
+        for step in 0..depth / 2 {
+            sum = S::dot_pairs(sum, load(at(2 * step)), load(at(2 * step + 1)));
+        }
+        S::sub_ints(S::splat_int(0), sum)
     }
 }
 

@@ -4,7 +4,7 @@
 //! length of at most √2³¹, so by the Cauchy-Schwarz inequality their product fits 32 bits. A typical
 //! value keeps over 12 bits, where an F16 has 11.
 //!
-//! A block is a scale, a correction for Winograd's inner product, and then for every four columns
+//! A block is a scale, a correction for [`winograd`], and then for every four columns
 //! the pair of the even ones and the pair of the odd ones.
 
 use std::arch::x86_64::*;
@@ -13,7 +13,7 @@ use std::marker::PhantomData;
 use super::floats::load_column;
 use super::format::{CHUNK, Spec};
 use super::strip::{Ahead, Kernel, Sums};
-use crate::simd::{Avx2, ROUNDER, Simd, compiled_for, load, store, unroll};
+use crate::simd::{Avx2, ROUNDER, Simd, compiled_for, load, store, unroll, winograd};
 
 const BLOCK: usize = 256;
 /// 32-bit values in a block, for each row or token.
@@ -27,8 +27,7 @@ const MAX_VALUE: f32 = 16383.0;
 /// The least magnitude to scale by. The squares of smaller ones would underflow.
 const LEAST: f32 = 1e-15;
 
-/// `WINOGRAD` trades half the multiplications for additions: `(w₀ + x₁)(w₁ + x₀)` is `w₀x₀ + w₁x₁`,
-/// plus `w₀w₁` and `x₀x₁`, which the corrections take out. The result is the same to the bit.
+/// It gives the same bits with [`winograd`] and without.
 pub struct Words<F, const WINOGRAD: bool>(PhantomData<F>);
 
 impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
@@ -91,16 +90,13 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
                             ahead.advance(<Self as Kernel<S>>::AHEAD_LINES);
                         }
                         let slot = start + 2 + 16 * chunk + 2 * quad;
-                        let weights: [[S::Ints; 2]; 2] = [load(weight(0, slot)), load(weight(1, slot))];
+                        let weights = [load(weight(0, slot)), load(weight(1, slot))];
                         for token in 0..TOKENS {
                             let even = S::splat_int(load(input(token, slot)));
                             let odd = S::splat_int(load(input(token, slot + 1)));
                             for side in 0..2 {
-                                let (total, [first, second]) = (&mut totals[token][side], weights[side]);
-                                *total = match WINOGRAD {
-                                    true => S::dot_pairs(*total, S::add_words(first, odd), S::add_words(second, even)),
-                                    false => S::dot_pairs(S::dot_pairs(*total, first, even), second, odd),
-                                };
+                                let total = &mut totals[token][side];
+                                *total = add::<S, WINOGRAD>(*total, weights[side], [even, odd]);
                             }
                         }
                     });
@@ -115,6 +111,27 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
                 }
             }
             sums
+        }
+    }
+}
+
+/// Adds the products of four columns.
+///
+/// # Safety
+/// The processor has `S`.
+#[inline(always)]
+unsafe fn add<S: Simd, const WINOGRAD: bool>(
+    total: S::Ints,
+    weights: [S::Ints; 2],
+    inputs: [S::Ints; 2],
+) -> S::Ints {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match WINOGRAD {
+            true => winograd::<S>(total, weights, inputs),
+            false => {
+                S::dot_pairs(S::dot_pairs(total, weights[0], inputs[0]), weights[1], inputs[1])
+            }
         }
     }
 }
