@@ -249,6 +249,7 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
         for part in 0..CELLS / 16 {
             let (mut any, mut all) = (0, u16::MAX);
             for token in panel.lanes[0].0..panel.lanes[Self::WIDTH - 1].0 + 1 {
+                prefetch_far(self.attention.mask_at(token, first + CELLS + 16 * part));
                 // SAFETY: the caller's promise.
                 let (sees, zero) = unsafe { self.attention.scan(token, first + 16 * part) };
                 (any, all) = (any | sees, all & zero);
