@@ -101,7 +101,7 @@ impl Case {
         use Format::*;
         matches!(self.format, Q4_0 | Q5_0 | Q4_K | Q5_K)
             && Some(self.set) == InstructionSet::avx512()
-            && tokens / self.shape[2] >= 64
+            && tokens / self.shape[2] >= 128
     }
 
     /// Five standard deviations of rounding uniform inputs, or what 16-bit inputs would give.
@@ -144,7 +144,7 @@ fn combined(first: &[f64], second: &[f64]) -> f64 {
 
 fn dense(random: &mut Rng) -> Vec<Route> {
     // Each instruction set changes its kernel, or how it splits the work, within these.
-    let tokens = [1..2, 2..9, 9..20, 20..70, 128..136][random.usize(..5)].clone();
+    let tokens = [1..2, 2..9, 9..20, 20..50, 128..136][random.usize(..5)].clone();
     (0..random.usize(tokens)).map(|input| Route { input, matrix: 0 }).collect()
 }
 
@@ -162,12 +162,14 @@ fn ragged_products_match_the_reference() {
 }
 
 #[test]
-fn a_long_prompt_sees_each_weight_to_within_a_byte_s_step() {
-    cases(9, 2, |random, mut case| {
+fn a_long_prompt_sees_each_weight_more_finely_than_the_file_has_it() {
+    cases(9, 4, |random, mut case| {
         case.shape[0] = case.shape[0].min(512);
         let [columns, rows, _] = case.shape;
         let file = case.weights(|count| {
-            let sizes: Vec<_> = (0..count / 32).map(|_| random.f32().powi(3)).collect();
+            let outlier = [1.0, 3.0, 100.0][random.usize(..3)];
+            let size = |_| (1.0 + random.f32()) * if random.u8(..50) == 0 { outlier } else { 1.0 };
+            let sizes: Vec<_> = (0..count / 32).map(size).collect();
             let values = uniform(random, count).into_iter().enumerate();
             values.map(|(index, value)| (value + 0.2) * sizes[index / 32]).collect()
         });
@@ -178,10 +180,16 @@ fn a_long_prompt_sees_each_weight_to_within_a_byte_s_step() {
         let seen = case.multiply(&file, &inputs, &(0..512).map(route).collect::<Vec<_>>());
         for (row, weights) in decode(case.kind, &file).chunks(columns).enumerate() {
             for (column, weight) in weights.iter().enumerate() {
-                let step = peak(weights.chunks(256).nth(column / 256).unwrap()) / 127.0;
-                let error = (seen[column * rows + row] - weight).abs() / step;
-                let most = if case.rescales(512) { 0.7 } else { 0.02 };
-                assert!(error < most, "{:?} {:?}: {error} steps", case.set, case.format);
+                let peak_of = |size| peak(weights.chunks(size).nth(column / size).unwrap());
+                let bits = if matches!(case.format, Format::Q4_0 | Format::Q4_K) { 4 } else { 5 };
+                let (byte_step, file_step) =
+                    (peak_of(256) / 127.0, peak_of(32) / 2f32.powi(bits - 1));
+                let most = match case.rescales(512) {
+                    true => 0.7 * byte_step.min(file_step / 2.0),
+                    false => 0.02 * byte_step,
+                };
+                let error = (seen[column * rows + row] - weight).abs();
+                assert!(error <= most, "{:?} {:?}: {error} > {most}", case.set, case.format);
             }
         }
     });

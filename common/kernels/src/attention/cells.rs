@@ -6,7 +6,7 @@
 use std::arch::x86_64::*;
 
 use super::{Attention, Heads};
-use crate::simd::{Avx2, ROUNDER, Simd, load, store};
+use crate::simd::{Avx2, ROUNDER, Simd, load, store, winograd};
 
 /// Cells in a tile.
 pub const CELLS: usize = 48;
@@ -33,7 +33,7 @@ pub struct Cells {
     pub keys: *mut i32,
     /// For each two cells, their pair in each column.
     pub values: *mut i32,
-    /// For each cell, then for each column of values, its correction for Winograd's inner product.
+    /// For each cell, then for each column of values, its correction for [`winograd`].
     pub corrections: *mut i32,
 }
 
@@ -109,16 +109,11 @@ impl Cells {
     /// The processor has AVX2, and they are filled, with `width` columns.
     #[inline(always)]
     pub unsafe fn correct_keys(&self, count: usize, width: usize) {
-        // SAFETY: the caller's promise.
-        unsafe {
-            for cell in 0..count {
-                let mut sums = Avx2::splat_int(0);
-                for step in 0..width / 16 {
-                    let pairs = load(self.keys.add(cell * width / 2 + 8 * step));
-                    sums = Avx2::dot_pairs(sums, pairs, _mm256_srli_epi64::<32>(pairs));
-                }
-                *self.corrections.add(cell) =
-                    load::<[i32; 8]>(&sums).into_iter().fold(0, i32::wrapping_sub);
+        for cell in 0..count {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let key = self.keys.add(cell * width / 2);
+                *self.corrections.add(cell) = winograd::correction(key, width / 2);
             }
         }
     }

@@ -8,7 +8,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
 
-use super::{Attention, HIDDEN, Heads, NO_SCORE, reciprocal};
+use super::{Attention, HIDDEN, NO_SCORE, reciprocal};
 use crate::simd::{
     MAX_LANES, Simd, compiled_for, exp2, load, prefetch, prefetch_far, store, unroll,
 };
@@ -171,18 +171,12 @@ impl Rows {
             for (rows, heads) in [(&self.keys, &attention.keys), (&self.values, &attention.values)]
             {
                 for row in rows.iter().take(count) {
-                    lines(*row, heads, kv_head).for_each(prefetch_far);
+                    let start = row.wrapping_add(kv_head * heads.head_stride);
+                    heads.lines(start).for_each(prefetch_far);
                 }
             }
         }
     }
-}
-
-/// The cache lines of one head in a cell's row.
-#[inline(always)]
-fn lines(row: *const u8, heads: &Heads, head: usize) -> impl Iterator<Item = *const u8> {
-    let start = row.wrapping_add(head * heads.head_stride);
-    (0..(2 * heads.width).div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
 }
 
 struct Tile<'a> {
@@ -242,7 +236,10 @@ impl Tile<'_> {
                 for lane in (0..S::LANES).step_by(together) {
                     let cell = |index: usize| (start + lane + index) % CELLS;
                     for index in 0..together {
-                        lines(self.rows.values[cell(index)], values, kv_head).for_each(prefetch);
+                        let row = self.rows.values[cell(index)];
+                        values
+                            .lines(row.wrapping_add(kv_head * values.head_stride))
+                            .for_each(prefetch);
                     }
                     let mut sums = [[S::splat(0.0); HEADS]; 4];
                     for step in 0..keys.width / MAX_LANES {

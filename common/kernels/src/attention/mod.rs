@@ -10,6 +10,7 @@ use std::arch::x86_64::*;
 use std::f32::consts::LOG2_E;
 
 use crate::simd::{Avx2, MAX_LANES, Simd, compiled_for, exp2, load};
+use crate::team::LINE;
 use crate::{InstructionSet, Team, dispatch};
 
 /// Minus infinity, as a 16-bit float.
@@ -34,6 +35,12 @@ impl Heads {
     #[inline(always)]
     fn at(&self, position: usize, head: usize) -> *const u8 {
         self.data.wrapping_add(position * self.position_stride + head * self.head_stride)
+    }
+
+    /// The cache lines of a vector of 16-bit floats.
+    #[inline(always)]
+    fn lines(&self, start: *const u8) -> impl Iterator<Item = *const u8> {
+        (0..(2 * self.width).div_ceil(LINE)).map(move |line| start.wrapping_add(line * LINE))
     }
 }
 

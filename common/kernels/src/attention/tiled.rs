@@ -44,7 +44,6 @@ pub fn scratch_size(attention: &Attention, threads: usize) -> usize {
     regions(attention, threads).1
 }
 
-/// `WINOGRAD` trades half the multiplications for additions, with the same result to the bit.
 pub unsafe fn run<S: Simd, const WINOGRAD: bool>(attention: &Attention, team: &Team<'_>) {
     let queries = attention.tokens * attention.group();
     let share = (queries * attention.kv_heads).div_ceil(4 * team.size);
@@ -177,9 +176,7 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
     fn prefetch_cells(&self, cells: &mut Range<usize>) {
         for cell in cells.take(2) {
             for heads in [&self.attention.keys, &self.attention.values] {
-                for line in 0..(2 * heads.width).div_ceil(LINE) {
-                    prefetch_far(heads.at(cell, self.kv_head).wrapping_add(line * LINE));
-                }
+                heads.lines(heads.at(cell, self.kv_head)).for_each(prefetch_far);
             }
         }
     }
@@ -362,8 +359,8 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
             let values = self.cells.values.add(pairs.start * width).cast_const();
             let corrections = self.cells.corrections.add(CELLS);
             for column in (0..if WINOGRAD { width } else { 0 }).step_by(S::LANES) {
-                let column_at = |pair| values.wrapping_add(pair * width + column).cast();
-                store(corrections.add(column), correction::<S>(pairs.len(), column_at));
+                let found = winograd::corrections::<S>(values.add(column), width, pairs.len());
+                store(corrections.add(column), found);
             }
             let values = (values, [1, width], corrections.cast_const());
             let (weights, outputs) = ((self.scores.add(pairs.start), pairs.len()), panel.outputs);
@@ -405,7 +402,7 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
 
     /// For each `i` in `range` and each side, gives `Σ scalars[i, j] · rows[j]` to `finish`, over
     /// `j` below `depth`. Both are pairs of words, `strides` are those of `i` and `j`, and each `i`
-    /// has a [`correction`]. Meanwhile it prefetches the cells `ahead`.
+    /// has a correction for [`winograd`]. Meanwhile it prefetches the cells `ahead`.
     #[inline(always)]
     unsafe fn multiply(
         &self,
@@ -421,9 +418,8 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
         unsafe {
             let mut start = [S::splat_int(0); 2];
             for side in 0..2 {
-                start[side] = correction::<S>(2 * doubled, |step| {
-                    row(step).cast::<S::Ints>().wrapping_add(side)
-                });
+                let pairs = rows.cast::<i32>().wrapping_add(side * S::LANES);
+                start[side] = winograd::corrections::<S>(pairs, Self::WIDTH, 2 * doubled);
             }
             unroll!(height in [4, 2, 1] {
                 while range.len() >= height {
@@ -447,7 +443,8 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
                             let odd = S::splat_int(load(scalar(index, step + 1)));
                             for side in 0..2 {
                                 let sum = &mut sums[index][side];
-                                *sum = winograd::<S>(*sum, [first[side], second[side]], [even, odd]);
+                                let rows = [first[side], second[side]];
+                                *sum = winograd::add::<S>(*sum, rows, [even, odd]);
                             }
                         }
                     }
@@ -469,19 +466,6 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
                 }
             });
         }
-    }
-}
-
-/// What takes out [`winograd`]'s extra term for `depth` vectors, of which an odd one is left out.
-#[inline(always)]
-unsafe fn correction<S: Simd>(depth: usize, at: impl Fn(usize) -> *const S::Ints) -> S::Ints {
-    // SAFETY: the caller's promise, which covers each vector.
-    unsafe {
-        let mut sum = S::splat_int(0);
-        for step in 0..depth / 2 {
-            sum = S::dot_pairs(sum, load(at(2 * step)), load(at(2 * step + 1)));
-        }
-        S::sub_ints(S::splat_int(0), sum)
     }
 }
 

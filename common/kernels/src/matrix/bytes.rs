@@ -5,11 +5,12 @@ use std::marker::PhantomData;
 
 use super::format::{CHUNK, Spec};
 use super::layout::load_quad;
+use super::rescaled;
 use super::strip::{Ahead, Kernel, Sums, stream};
 use crate::simd::{Avx2, Simd, compiled_for, load, store, unroll};
 use crate::team::LINE;
 
-/// For one tile of tokens, which reads each weight once, straight from memory.
+/// For so few tokens that the time goes to reading weights from memory.
 pub const STREAMED: u8 = 0;
 /// For a few tiles, which fetch the next panels while they read these from the cache.
 pub const CACHED: u8 = 1;
@@ -19,7 +20,8 @@ pub const EXPANDED: u8 = 2;
 /// `READ` is [`STREAMED`], [`CACHED`] or [`EXPANDED`].
 ///
 /// A block of inputs is its bytes, its scale, and then either each group's *bias*, which takes the
-/// weights' offset out again, or the 16-bit sum of each chunk, for the mins.
+/// weights' offset out again, or the 16-bit sum of each chunk, for the mins. Weights that may be
+/// rescaled add the bias for that form.
 pub struct Bytes<S, F, const READ: u8>(PhantomData<(S, F)>);
 
 impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
@@ -27,7 +29,12 @@ impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
     const GROUP: usize =
         if F::FACTORS > 8 || !S::VNNI && F::FACTORS > 0 && F::BITS > 4 { 16 } else { CHUNK };
     const BIASED: bool = F::OFFSET != 0;
+    const RESCALABLE: bool = S::VNNI && F::BITS <= 5;
+
+    // In a block of inputs.
     const EXTRAS_AT: usize = F::BLOCK + 4;
+    pub const RESCALED_BIAS_AT: usize =
+        Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / Self::GROUP;
 
     // In an expanded block, counted in vectors.
     const FACTORS_AT: usize = F::SCALES;
@@ -76,8 +83,7 @@ readers! {
 
 impl<S: Simd, F: Spec, const READ: u8> Kernel<S> for Bytes<S, F, READ> {
     const BLOCK: usize = F::BLOCK;
-    const INPUT_BYTES: usize =
-        Self::EXTRAS_AT + 2 * F::MINS + Self::BIASED as usize * 4 * F::BLOCK / Self::GROUP;
+    const INPUT_BYTES: usize = Self::RESCALED_BIAS_AT + Self::RESCALABLE as usize * 4;
     const EXPANDED_BYTES: usize = if READ == EXPANDED { Self::WEIGHT_BYTES } else { 0 };
     const STREAMS: bool = READ == STREAMED;
     const AHEAD_LINES: usize =
@@ -94,7 +100,7 @@ impl<S: Simd, F: Spec, const READ: u8> Kernel<S> for Bytes<S, F, READ> {
         }
     }
 
-    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
+    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) -> bool {
         // SAFETY: the caller gives that many blocks of each.
         unsafe {
             compiled_for!(S, {
@@ -105,6 +111,7 @@ impl<S: Simd, F: Spec, const READ: u8> Kernel<S> for Bytes<S, F, READ> {
                 }
             })
         }
+        true
     }
 
     #[inline(always)]
@@ -281,8 +288,20 @@ impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
     unsafe fn quantise(block: &[f32], to: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe {
-            let extras = to.wrapping_add(Self::EXTRAS_AT);
-            round_block(block, to, |index, [[a, b], [c, d]]| {
+            let mut largest = Avx2::splat(f32::MIN_POSITIVE * 128.0);
+            for chunk in block.as_chunks::<CHUNK>().0 {
+                let [a, b, c, d] = load::<[__m256; 4]>(chunk);
+                let low = Avx2::max(Avx2::abs(a), Avx2::abs(b));
+                largest = Avx2::max(largest, Avx2::max(low, Avx2::max(Avx2::abs(c), Avx2::abs(d))));
+            }
+            let largest = Avx2::max_lane(largest);
+            store(to.wrapping_add(F::BLOCK), largest / 127.0);
+            let (extras, mut sum) = (to.wrapping_add(Self::EXTRAS_AT), 0);
+            for (index, chunk) in block.as_chunks::<CHUNK>().0.iter().enumerate() {
+                let bytes = to_bytes(load(chunk), 127.0 / largest);
+                store(to.wrapping_add(index * CHUNK), bytes);
+                let [[a, b], [c, d]] = partial_sums(bytes);
+                sum += i32::from(a + b + c + d);
                 if F::MINS > 0 {
                     store(extras.wrapping_add(2 * index), -(a + b + c + d));
                 } else if Self::BIASED && Self::GROUP == CHUNK {
@@ -290,7 +309,10 @@ impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
                 } else if Self::BIASED {
                     store(extras.wrapping_add(8 * index), [Self::bias(a, b), Self::bias(c, d)]);
                 }
-            });
+            }
+            if Self::RESCALABLE {
+                store(to.wrapping_add(Self::RESCALED_BIAS_AT), sum * -rescaled::OFFSET);
+            }
         }
     }
 
@@ -299,36 +321,6 @@ impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
     fn bias(low: i16, high: i16) -> i32 {
         let [low, high] = [low, high].map(|sum| i32::from(sum) * -F::OFFSET);
         if S::VNNI { low + high } else { low & 0xFFFF | high << 16 }
-    }
-}
-
-/// Writes a block of inputs as bytes and then their scale. `with_sums` gets each chunk's index and
-/// its [`partial_sums`].
-///
-/// # Safety
-/// The processor has AVX2, and `to` has that much room.
-#[inline(always)]
-pub unsafe fn round_block(
-    block: &[f32],
-    to: *mut u8,
-    mut with_sums: impl FnMut(usize, [[i16; 2]; 2]),
-) {
-    let chunks = block.as_chunks::<CHUNK>().0;
-    // SAFETY: the caller's promise.
-    unsafe {
-        let mut largest = Avx2::splat(f32::MIN_POSITIVE * 128.0);
-        for chunk in chunks {
-            let [a, b, c, d] = load::<[__m256; 4]>(chunk);
-            let low = Avx2::max(Avx2::abs(a), Avx2::abs(b));
-            largest = Avx2::max(largest, Avx2::max(low, Avx2::max(Avx2::abs(c), Avx2::abs(d))));
-        }
-        let largest = Avx2::max_lane(largest);
-        store(to.wrapping_add(block.len()), largest / 127.0);
-        for (index, chunk) in chunks.iter().enumerate() {
-            let bytes = to_bytes(load(chunk), 127.0 / largest);
-            store(to.wrapping_add(index * CHUNK), bytes);
-            with_sums(index, partial_sums(bytes));
-        }
     }
 }
 

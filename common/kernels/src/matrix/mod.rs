@@ -63,7 +63,7 @@ impl Table {
         let bytes = const {
             &[
                 (0, Method::of::<Avx2, Bytes<Avx2, F, STREAMED>>()),
-                (2 * TILE + 1, Method::of::<Avx2, Bytes<Avx2, F, EXPANDED>>()),
+                (2 * TILE + 1, Self::expanded::<Avx2, F>()),
             ]
         };
         // VNNI leaves other ports free to unpack weights again for each tile.
@@ -71,10 +71,14 @@ impl Table {
             &[
                 (0, Method::of::<Avx512, Bytes<Avx512, F, STREAMED>>()),
                 (TILE + 1, Method::of::<Avx512, Bytes<Avx512, F, CACHED>>()),
-                match F::BITS {
-                    4 | 5 => (16 * TILE, Method::of::<Avx512, Rescaled<F>>()),
-                    _ => (32 * TILE, Method::of::<Avx512, Bytes<Avx512, F, EXPANDED>>()),
-                },
+                (
+                    32 * TILE,
+                    if F::BITS <= 5 {
+                        Rescaled::<F>::METHOD
+                    } else {
+                        Self::expanded::<Avx512, F>()
+                    },
+                ),
             ]
         };
         Self::new::<S, F>(match (S::VNNI, F::BITS) {
@@ -83,6 +87,10 @@ impl Table {
             (false, 8) => groups,
             (false, _) => bytes,
         })
+    }
+
+    const fn expanded<S: Simd, F: Spec>() -> Method {
+        Method::of::<S, Bytes<S, F, EXPANDED>>()
     }
 
     const fn floats<S: Simd, F: Spec, const WINOGRAD: bool>() -> Self {

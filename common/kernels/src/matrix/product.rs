@@ -270,13 +270,17 @@ impl Product<'_> {
                     Ahead { panels: starts.map(|start| start.wrapping_add(next)), step };
                 // SAFETY: the caller's promise, and the plan made slabs that fit.
                 unsafe {
+                    let mut run = method.run;
                     if method.expanded_bytes > 0 {
-                        for (panel, expanded) in strip.panels.iter_mut().zip(expanded) {
-                            (method.expand)(*panel, width, expanded);
-                            *panel = expanded;
+                        let expand = |side: usize| {
+                            (method.expand)(strip.panels[side], width, expanded[side])
+                        };
+                        match (expand(0) & expand(1), method.fallback) {
+                            (false, Some(fallback)) => run = fallback,
+                            _ => strip.panels = expanded.map(<*mut u8>::cast_const),
                         }
                     }
-                    (method.run)(&strip, &mut ahead);
+                    run(&strip, &mut ahead);
                 }
                 slab += 1;
             }

@@ -1,27 +1,28 @@
 //! Multiplies many tokens by weights of 4 or 5 bits, with VNNI.
 //!
 //! Applying each chunk's own scale and min takes a sixth of the multiplier's time. So a *span* of
-//! weights is first rounded to bytes that share one scale. A byte's steps are so much finer than the
-//! file's that the added error is about a hundredth of the variance that 4 bits already have.
+//! weights is first rounded to bytes that share one scale. Their steps are so fine that this
+//! typically adds a hundredth to the variance that 4 bits already have. Beside an outlier they
+//! would be too coarse, and there the exact kernel takes over, on the same inputs.
 //!
-//! An expanded span is its scale, then a vector for each quad. A block of inputs is its bytes, its
-//! scale, and a bias that takes the weights' offset out again.
+//! An expanded span is its scale, then a vector for each quad.
 
 use std::arch::x86_64::*;
 use std::marker::PhantomData;
 
-use super::bytes::{Bytes, STREAMED, round_block};
+use super::bytes::{Bytes, CACHED};
 use super::format::{CHUNK, Spec};
-use super::strip::{Ahead, Kernel, Sums};
-use crate::simd::{Avx2, Avx512, Simd, TINY, compiled_for, load, store, unroll};
+use super::strip::{Ahead, Kernel, Method, Sums};
+use crate::simd::{Avx512, Simd, TINY, compiled_for, load, store, unroll};
 
 const SPAN: usize = 256;
 /// Added to each weight, since VNNI takes them unsigned.
-const OFFSET: i32 = 128;
+pub const OFFSET: i32 = 128;
 
 pub struct Rescaled<F>(PhantomData<F>);
 
-type Packed<F> = Bytes<Avx512, F, STREAMED>;
+/// The exact kernel.
+type Packed<F> = Bytes<Avx512, F, CACHED>;
 
 impl<F: Spec> Kernel<Avx512> for Rescaled<F> {
     const BLOCK: usize = SPAN;
@@ -29,27 +30,22 @@ impl<F: Spec> Kernel<Avx512> for Rescaled<F> {
     const EXPANDED_BYTES: usize = (1 + SPAN / 4) * Avx512::BYTES;
 
     unsafe fn prepare(input: &[f32], prepared: *mut u8) {
-        // SAFETY: AVX-512 includes AVX2, and the caller gives room for each block.
-        unsafe {
-            compiled_for!(Avx2, {
-                for (index, block) in input.chunks_exact(F::BLOCK).enumerate() {
-                    let (to, mut sum) = (prepared.wrapping_add(index * Self::INPUT_BLOCK), 0);
-                    round_block(block, to, |_, [[a, b], [c, d]]| sum += i32::from(a + b + c + d));
-                    store(to.wrapping_add(F::BLOCK + 4), sum * -OFFSET);
-                }
-            })
-        }
+        // SAFETY: the caller's promise.
+        unsafe { Packed::<F>::prepare(input, prepared) }
     }
 
-    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
+    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) -> bool {
         // SAFETY: the caller gives that many columns of each.
         unsafe {
             compiled_for!(Avx512, {
                 for span in 0..columns.div_ceil(SPAN) {
                     let from = packed.wrapping_add(span * SPAN / F::BLOCK * Self::PACKED_BLOCK);
                     let to = expanded.wrapping_add(span * Self::EXPANDED_BYTES);
-                    Self::rescale(from, SPAN.min(columns - span * SPAN) / CHUNK, to.cast());
+                    if !Self::rescale(from, SPAN.min(columns - span * SPAN) / CHUNK, to.cast()) {
+                        return false;
+                    }
                 }
+                true
             })
         }
     }
@@ -72,7 +68,8 @@ impl<F: Spec> Kernel<Avx512> for Rescaled<F> {
                     let input = |token: usize, at: usize| inputs[token].wrapping_add(offset + at);
                     let mut totals = [[Avx512::splat_int(0); 2]; TOKENS];
                     for token in 0..TOKENS {
-                        totals[token] = [Avx512::splat_int(load(input(token, F::BLOCK + 4))); 2];
+                        let bias = load(input(token, Packed::<F>::RESCALED_BIAS_AT));
+                        totals[token] = [Avx512::splat_int(bias); 2];
                     }
                     for chunk in 0..F::BLOCK / CHUNK {
                         ahead.advance(Self::AHEAD_LINES);
@@ -109,15 +106,20 @@ impl<F: Spec> Kernel<Avx512> for Rescaled<F> {
 }
 
 impl<F: Spec> Rescaled<F> {
-    const INPUT_BLOCK: usize = F::BLOCK + 8;
+    pub const METHOD: Method = Method::of::<Avx512, Self>().or(Method::of::<Avx512, Packed<F>>());
+
+    /// How many times a span's largest weight may exceed a chunk's, for a byte's step to stay within
+    /// half of that chunk's.
+    const MOST_SPREAD: f32 = (128 >> F::BITS) as f32;
+    const INPUT_BLOCK: usize = Packed::<F>::INPUT_BYTES;
     const PACKED_BLOCK: usize = F::PACKED_BYTES * Avx512::LANES;
 
-    /// Expands one span. If a scale in it is not finite, neither is the span's.
+    /// Expands one span, unless its chunks are too unlike in size or a scale is not finite.
     ///
     /// # Safety
     /// The processor has AVX-512, `from` has that many packed chunks, and `to` has room for them.
     #[inline(always)]
-    unsafe fn rescale(from: *const u8, chunks: usize, to: *mut __m512i) {
+    unsafe fn rescale(from: *const u8, chunks: usize, to: *mut __m512i) -> bool {
         let place = |chunk: usize| {
             let per_block = F::BLOCK / CHUNK;
             (from.wrapping_add(chunk / per_block * Self::PACKED_BLOCK), chunk % per_block)
@@ -125,14 +127,23 @@ impl<F: Spec> Rescaled<F> {
         // SAFETY: the caller's promise.
         unsafe {
             let top = Avx512::splat(((1 << F::BITS) - 1) as f32);
-            let (mut largest, mut not_finite) = (Avx512::splat(TINY), Avx512::splat(0.0));
+            let (mut largest, mut least) = (Avx512::splat(TINY), Avx512::splat(f32::INFINITY));
+            let mut not_finite = Avx512::splat(0.0);
             for (block, chunk) in (0..chunks).map(place) {
                 let [step, first] = Packed::<F>::levels(block, chunk);
                 let last = Avx512::mul_add(step, top, first);
-                largest = Avx512::max(largest, Avx512::max(Avx512::abs(first), Avx512::abs(last)));
+                let size = Avx512::max(Avx512::abs(first), Avx512::abs(last));
+                largest = Avx512::max(largest, size);
+                // Zeros stay exact.
+                let not_zero = _mm512_cmpneq_ps_mask(size, Avx512::splat(0.0));
+                least = _mm512_mask_min_ps(least, not_zero, least, size);
                 not_finite = Avx512::add(not_finite, Avx512::sub(last, last));
             }
-            store(to, Avx512::mul_add(largest, Avx512::splat(1.0 / 127.0), not_finite));
+            let most = Avx512::mul_add(least, Avx512::splat(Self::MOST_SPREAD), not_finite);
+            if _mm512_cmple_ps_mask(largest, most) != u16::MAX {
+                return false;
+            }
+            store(to, Avx512::mul(largest, Avx512::splat(1.0 / 127.0)));
             // In words, a weight's byte is the high one, and the low one is its fraction.
             let gain = Avx512::div(Avx512::splat(256.0 * 127.0), largest);
             let offset = Avx512::splat(256.0 * (OFFSET as f32 + 0.5));
@@ -147,6 +158,7 @@ impl<F: Spec> Rescaled<F> {
                 });
             }
         }
+        true
     }
 }
 

@@ -32,8 +32,11 @@ pub trait Kernel<S: Simd> {
     /// Converts whole chunks of one token's input to the form that `tile` reads.
     unsafe fn prepare(input: &[f32], prepared: *mut u8);
 
-    /// Converts `columns` of a packed panel to the form that `tile` reads.
-    unsafe fn expand(_packed: *const u8, _columns: usize, _expanded: *mut u8) {}
+    /// Converts `columns` of a packed panel to the form that `tile` reads. Returns whether that
+    /// form is precise enough.
+    unsafe fn expand(_packed: *const u8, _columns: usize, _expanded: *mut u8) -> bool {
+        true
+    }
 
     /// Multiplies `columns` of two panels by as many of each input.
     unsafe fn tile<const TOKENS: usize>(
@@ -44,6 +47,8 @@ pub trait Kernel<S: Simd> {
     ) -> Sums<S, TOKENS>;
 }
 
+type Run = unsafe fn(&Strip<'_>, &mut Ahead);
+
 /// A [`Kernel`] without its type, so that threading and tiling are compiled once.
 pub struct Method {
     pub block: usize,
@@ -53,8 +58,10 @@ pub struct Method {
     pub ahead_columns: usize,
     pub ahead_lines: usize,
     pub prepare: unsafe fn(&[f32], *mut u8),
-    pub expand: unsafe fn(*const u8, usize, *mut u8),
-    pub run: unsafe fn(&Strip<'_>, &mut Ahead),
+    pub expand: unsafe fn(*const u8, usize, *mut u8) -> bool,
+    pub run: Run,
+    /// Reads packed panels whose expanded form is not precise enough.
+    pub fallback: Option<Run>,
 }
 
 impl Method {
@@ -69,7 +76,13 @@ impl Method {
             prepare: K::prepare,
             expand: K::expand,
             run: run::<S, K>,
+            fallback: None,
         }
+    }
+
+    /// `other` must read the same prepared inputs, and expand nothing.
+    pub const fn or(self, other: Self) -> Self {
+        Self { fallback: Some(other.run), ..self }
     }
 }
 

@@ -27,7 +27,7 @@ const MAX_VALUE: f32 = 16383.0;
 /// The least magnitude to scale by. The squares of smaller ones would underflow.
 const LEAST: f32 = 1e-15;
 
-/// It gives the same bits with [`winograd`] and without.
+/// Finite inputs give the same bits with [`winograd`] and without.
 pub struct Words<F, const WINOGRAD: bool>(PhantomData<F>);
 
 impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
@@ -47,7 +47,7 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
         }
     }
 
-    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) {
+    unsafe fn expand(packed: *const u8, columns: usize, expanded: *mut u8) -> bool {
         // SAFETY: the caller gives that many columns of each.
         unsafe {
             compiled_for!(S, {
@@ -60,6 +60,7 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
                 }
             })
         }
+        true
     }
 
     #[inline(always)]
@@ -128,7 +129,7 @@ unsafe fn add<S: Simd, const WINOGRAD: bool>(
     // SAFETY: the caller's promise.
     unsafe {
         match WINOGRAD {
-            true => winograd::<S>(total, weights, inputs),
+            true => winograd::add::<S>(total, weights, inputs),
             false => {
                 S::dot_pairs(S::dot_pairs(total, weights[0], inputs[0]), weights[1], inputs[1])
             }
@@ -167,7 +168,6 @@ unsafe fn quantise(block: &[f32], to: *mut i32) {
         }
         let (largest, squares) = (Avx2::max_lane(largest), Avx2::sum_lanes(squares));
         let gain = gain::<Avx2>(Avx2::splat(largest), Avx2::splat(squares));
-        let mut crossed = _mm256_setzero_si256();
         for (index, values) in sixteens.iter().enumerate() {
             let [a, b] = load::<[__m256; 2]>(values);
             let words = _mm256_packs_epi32(
@@ -177,13 +177,9 @@ unsafe fn quantise(block: &[f32], to: *mut i32) {
             let words = _mm256_permute4x64_epi64::<0xD8>(words);
             let pairs = _mm256_shufflehi_epi16::<0xD8>(_mm256_shufflelo_epi16::<0xD8>(words));
             store(to.wrapping_add(2 + 8 * index), pairs);
-            crossed = Avx2::dot_pairs(crossed, pairs, _mm256_srli_epi64::<32>(pairs));
         }
         store(to, 1.0 / _mm256_cvtss_f32(gain));
-        store(
-            to.wrapping_add(1),
-            load::<[i32; 8]>(&crossed).into_iter().fold(0, i32::wrapping_sub),
-        );
+        store(to.wrapping_add(1), winograd::correction(to.wrapping_add(2), block.len() / 2));
     }
 }
 
@@ -205,7 +201,6 @@ unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *m
             S::max(S::max(largest[0], largest[1]), S::max(largest[2], largest[3])),
             S::add(S::add(squares[0], squares[1]), S::add(squares[2], squares[3])),
         );
-        let mut crossed = S::splat_int(0);
         for quad in 0..columns / 4 {
             let mut words = [S::splat_int(0); 4];
             for index in 0..4 {
@@ -214,9 +209,9 @@ unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *m
             }
             let (even, odd) = (S::pair(words[0], words[2]), S::pair(words[1], words[3]));
             store(to.wrapping_add(2 + 2 * quad), [even, odd]);
-            crossed = S::dot_pairs(crossed, even, odd);
         }
         store(to, S::div(S::splat(1.0), gain));
-        store(to.wrapping_add(1), S::sub_ints(S::splat_int(0), crossed));
+        let pairs = to.wrapping_add(2).cast();
+        store(to.wrapping_add(1), winograd::corrections::<S>(pairs, S::LANES, columns / 2));
     }
 }

@@ -76,7 +76,6 @@ impl Simd for Avx2 {
         load_pairs(from: *const u8) -> Ints = _mm256_cvtepu8_epi16(load(from));
         dot_pairs(sums: Ints, a: Ints, b: Ints) -> Ints =
             pin(_mm256_add_epi32(sums, _mm256_madd_epi16(a, b)));
-        // Winograd's inner product trades a multiplication for an addition, which more ports run.
 
         dot_quads(partial: Ints, weights: Ints, inputs: Ints) -> Ints =
             pin(_mm256_add_epi16(partial, _mm256_maddubs_epi16(weights, inputs)));

@@ -2,6 +2,7 @@
 
 mod avx2;
 mod avx512;
+pub mod winograd;
 
 use std::arch::asm;
 use std::arch::x86_64::{_MM_HINT_T0, _MM_HINT_T1, _mm_prefetch};
@@ -171,18 +172,6 @@ pub fn prefetch_to_write(address: *const impl Sized) {
     unsafe {
         asm!("prefetchw [{}]", in(reg) address.addr(), options(nomem, nostack, preserves_flags))
     }
-}
-
-/// Winograd's inner product, which trades a multiplication for two additions. It adds
-/// `a[0] · b[0] + a[1] · b[1]` to `sums`, and also `a[0] · a[1] + b[0] · b[1]` for the caller to take
-/// out. A word of `a` plus one of `b` must fit a word.
-///
-/// # Safety
-/// The processor has `S`.
-#[inline(always)]
-pub unsafe fn winograd<S: Simd>(sums: S::Ints, a: [S::Ints; 2], b: [S::Ints; 2]) -> S::Ints {
-    // SAFETY: the caller's promise.
-    unsafe { S::dot_pairs(sums, S::add_words(a[0], b[1]), S::add_words(a[1], b[0])) }
 }
 
 /// Two to the power of `x`, within 4 parts in a million, for `x` up to 127. Zero from -127 down.
