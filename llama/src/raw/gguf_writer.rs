@@ -105,21 +105,26 @@ impl Converter {
         let (floats, stored) = (self.floats.as_mut_ptr(), self.stored.as_mut_ptr());
         // SAFETY: `floats` has room for `values`, and `stored` for them in either encoding. They
         // fill whole blocks, and no `Quantization` uses an encoding that needs an importance matrix.
+        // Of those encodings only F32 has no `to_float`.
         unsafe {
-            let widen = (*ggml::ggml_get_type_traits(from.0)).to_float;
-            let first = if from == to || from != Encoding::F32 { stored } else { floats };
-            ptr::copy_nonoverlapping(input.as_ptr(), first.cast(), input.len());
-            if from != to {
-                // Quantisers can lose a NaN.
-                ggml::ggml_validate_row_data(from.0, first.cast(), input.len()).then_some(())?;
-                if from != Encoding::F32 {
-                    widen?(stored.cast(), floats, values as i64);
+            // ggml's own check prints what it finds.
+            let widen_if_finite = |encoding: Encoding| {
+                match (*ggml::ggml_get_type_traits(encoding.0)).to_float {
+                    Some(widen) => widen(stored.cast(), floats, values as i64),
+                    None => ptr::copy_nonoverlapping(stored, floats, values),
                 }
+                let widened = std::slice::from_raw_parts(floats, values);
+                widened.iter().fold(true, |all, value| all & value.is_finite()).then_some(())
+            };
+            ptr::copy_nonoverlapping(input.as_ptr(), stored.cast(), input.len());
+            // Quantisers can lose a NaN, so both forms are checked.
+            widen_if_finite(from)?;
+            if from != to {
                 let (kind, width) = (to.0, values as i64);
                 ggml::ggml_quantize_chunk(kind, floats, stored.cast(), 0, 1, width, ptr::null());
+                widen_if_finite(to)?;
             }
-            ggml::ggml_validate_row_data(to.0, stored.cast(), size)
-                .then(|| std::slice::from_raw_parts(stored.cast(), size))
+            Some(std::slice::from_raw_parts(stored.cast(), size))
         }
     }
 }

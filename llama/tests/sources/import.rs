@@ -1,5 +1,6 @@
 use std::fs;
 use std::ops::ControlFlow;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -210,10 +211,26 @@ fn a_damaged_checkpoint_is_explained() {
     assert_fails(configured("num_hidden_layers", json!(1u64 << 40)), &["num_hidden_layers"]);
     assert_fails(configured("num_hidden_layers", json!(3)), &["lacks", "layers.2"]);
     assert_fails(configured("intermediate_size", json!(96)), &["gate_proj", "[96, 64]"]);
+}
 
-    let mut overflowing = Checkpoint::llama();
-    overflowing.tensors.get_mut("model.embed_tokens.weight").unwrap().1[7] = 1e6;
-    assert_fails(load_files(&overflowing.files(), Quantization::F16), &["too large for F16"]);
+#[test]
+fn weights_that_the_type_cannot_hold_are_refused() {
+    use Quantization::*;
+    for (value, kind) in
+        [(1e6, F16), (f32::MAX, BF16), (1e9, Q8_0), (f32::NAN, Q8_0), (f32::INFINITY, F32)]
+    {
+        let mut checkpoint = Checkpoint::llama();
+        checkpoint.tensors.get_mut("model.embed_tokens.weight").unwrap().1[7] = value;
+        assert_fails(load_files(&checkpoint.files(), kind), &[&format!("too large for {kind:?}")]);
+    }
+}
+
+#[test]
+fn refusing_such_weights_prints_nothing() {
+    let mut child = Command::new(std::env::current_exe().unwrap());
+    let output = child.args(["weights_that_the_type_cannot_hold", "--nocapture"]).output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains("1 passed"));
+    assert_eq!(String::from_utf8(output.stderr).unwrap(), "");
 }
 
 #[test]
