@@ -122,10 +122,10 @@ pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize, unpacks: bool) {
         for panel in panels {
             let line = panel.wrapping_add(line * LINE);
             if S::VNNI {
-                prefetch_far(line.wrapping_add(1536));
+                prefetch_far(line.wrapping_add(768));
             }
             if unpacks || !S::VNNI {
-                prefetch(line.wrapping_add(if S::VNNI { 256 } else { 1024 }));
+                prefetch(line.wrapping_add(if S::VNNI { 128 } else { 1024 }));
             }
         }
     }
