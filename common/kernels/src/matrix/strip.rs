@@ -114,8 +114,8 @@ impl Ahead {
 
 /// Prefetches further down panels that are read in place, for a step of `bytes`.
 ///
-/// Zen 4 reads fastest through its second-level cache, and Zen 3 straight into the first. A kernel
-/// that `unpacks` its weights runs too few loads ahead to hide even the second level's delay.
+/// Zen 4 reads fastest through its second-level cache, and Zen 3 straight into the first. On Zen 4,
+/// a kernel that `unpacks` its weights gains from both.
 #[inline(always)]
 pub fn stream<S: Simd>(panels: [*const u8; 2], bytes: usize, unpacks: bool) {
     for line in 0..bytes.div_ceil(LINE) {
