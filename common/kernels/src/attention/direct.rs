@@ -120,7 +120,12 @@ unsafe fn attend<S: Simd>(
             *states.add(head * state_floats + attention.values.width) = NO_SCORE;
         }
         let mut next = Rows::of(attention, cells);
-        next.fetch(attention, cells.len());
+        // Each later tile is fetched during the one before it.
+        for kv_head in 0..attention.kv_heads {
+            for &cell in cells.iter().take(CELLS) {
+                attention.prefetch_cell(cell as usize, kv_head);
+            }
+        }
         for (index, tile) in cells.chunks(CELLS).enumerate() {
             let later = cells.get((index + 1) * CELLS..).filter(|later| !later.is_empty());
             let rows = std::mem::replace(&mut next, Rows::of(attention, later.unwrap_or(tile)));
@@ -161,20 +166,6 @@ impl Rows {
         Self {
             keys: std::array::from_fn(|index| attention.keys.at(cell(index), 0)),
             values: std::array::from_fn(|index| attention.values.at(cell(index), 0)),
-        }
-    }
-
-    /// Asks for the first tile all at once. Each later one is fetched during the one before it.
-    #[inline(always)]
-    fn fetch(&self, attention: &Attention, count: usize) {
-        for kv_head in 0..attention.kv_heads {
-            for (rows, heads) in [(&self.keys, &attention.keys), (&self.values, &attention.values)]
-            {
-                for row in rows.iter().take(count) {
-                    let start = row.wrapping_add(kv_head * heads.head_stride);
-                    heads.lines(start).for_each(prefetch_far);
-                }
-            }
         }
     }
 }

@@ -9,7 +9,7 @@ mod tiled;
 use std::arch::x86_64::*;
 use std::f32::consts::LOG2_E;
 
-use crate::simd::{Avx2, MAX_LANES, Simd, compiled_for, exp2, load};
+use crate::simd::{Avx2, MAX_LANES, Simd, compiled_for, exp2, load, prefetch_far};
 use crate::team::LINE;
 use crate::{InstructionSet, Team, dispatch};
 
@@ -172,6 +172,14 @@ impl Attention {
             let both = _mm256_permute4x64_epi64::<0xD8>(_mm256_packs_epi16(hidden, zero));
             let bits = _mm256_movemask_epi8(both);
             (!bits as u16, (bits >> 16) as u16)
+        }
+    }
+
+    /// Asks for one head's key and value in a cell.
+    #[inline(always)]
+    fn prefetch_cell(&self, cell: usize, kv_head: usize) {
+        for heads in [&self.keys, &self.values] {
+            heads.lines(heads.at(cell, kv_head)).for_each(prefetch_far);
         }
     }
 

@@ -175,9 +175,7 @@ impl<S: Simd, const WINOGRAD: bool> Block<'_, S, WINOGRAD> {
     #[inline(always)]
     fn prefetch_cells(&self, cells: &mut Range<usize>) {
         for cell in cells.take(2) {
-            for heads in [&self.attention.keys, &self.attention.values] {
-                heads.lines(heads.at(cell, self.kv_head)).for_each(prefetch_far);
-            }
+            self.attention.prefetch_cell(cell, self.kv_head);
         }
     }
 

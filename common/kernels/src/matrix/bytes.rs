@@ -29,7 +29,7 @@ impl<S: Simd, F: Spec, const READ: u8> Bytes<S, F, READ> {
     const GROUP: usize =
         if F::FACTORS > 8 || !S::VNNI && F::FACTORS > 0 && F::BITS > 4 { 16 } else { CHUNK };
     const BIASED: bool = F::OFFSET != 0;
-    const RESCALABLE: bool = S::VNNI && F::BITS <= 5;
+    pub const RESCALABLE: bool = S::VNNI && F::BITS <= 5;
 
     // In a block of inputs.
     const EXTRAS_AT: usize = F::BLOCK + 4;

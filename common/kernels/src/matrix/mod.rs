@@ -73,7 +73,7 @@ impl Table {
                 (TILE + 1, Method::of::<Avx512, Bytes<Avx512, F, CACHED>>()),
                 (
                     32 * TILE,
-                    if F::BITS <= 5 {
+                    if Bytes::<Avx512, F, CACHED>::RESCALABLE {
                         Rescaled::<F>::METHOD
                     } else {
                         Self::expanded::<Avx512, F>()

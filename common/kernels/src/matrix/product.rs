@@ -275,7 +275,7 @@ impl Product<'_> {
                         let expand = |side: usize| {
                             (method.expand)(strip.panels[side], width, expanded[side])
                         };
-                        match (expand(0) & expand(1), method.fallback) {
+                        match (expand(0) && expand(1), method.fallback) {
                             (false, Some(fallback)) => run = fallback,
                             _ => strip.panels = expanded.map(<*mut u8>::cast_const),
                         }

@@ -33,7 +33,7 @@ pub trait Kernel<S: Simd> {
     unsafe fn prepare(input: &[f32], prepared: *mut u8);
 
     /// Converts `columns` of a packed panel to the form that `tile` reads. Returns whether that
-    /// form is precise enough.
+    /// form is precise enough, which it always is for a method with no fallback.
     unsafe fn expand(_packed: *const u8, _columns: usize, _expanded: *mut u8) -> bool {
         true
     }

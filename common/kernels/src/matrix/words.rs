@@ -41,7 +41,14 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
         unsafe {
             compiled_for!(Avx2, {
                 for (index, block) in input.chunks(BLOCK).enumerate() {
-                    quantise(block, prepared.cast::<i32>().wrapping_add(index * SLOTS));
+                    let to = prepared.cast::<i32>().wrapping_add(index * SLOTS);
+                    quantise(block, to);
+                    if WINOGRAD {
+                        store(
+                            to.wrapping_add(1),
+                            winograd::correction(to.wrapping_add(2), block.len() / 2),
+                        );
+                    }
                 }
             })
         }
@@ -56,7 +63,7 @@ impl<S: Simd, F: Spec, const WINOGRAD: bool> Kernel<S> for Words<F, WINOGRAD> {
                         packed.wrapping_add(index * BLOCK / CHUNK * F::PACKED_BYTES * S::LANES);
                     let to = expanded.wrapping_add(index * SLOTS * S::BYTES);
                     let columns = BLOCK.min(columns - index * BLOCK);
-                    expand_block::<S, F>(from, columns, to.cast());
+                    expand_block::<S, F, WINOGRAD>(from, columns, to.cast());
                 }
             })
         }
@@ -179,14 +186,17 @@ unsafe fn quantise(block: &[f32], to: *mut i32) {
             store(to.wrapping_add(2 + 8 * index), pairs);
         }
         store(to, 1.0 / _mm256_cvtss_f32(gain));
-        store(to.wrapping_add(1), winograd::correction(to.wrapping_add(2), block.len() / 2));
     }
 }
 
 /// # Safety
 /// The processor has `S`, `from` has that many packed columns, and `to` has room for a block.
 #[inline(always)]
-unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *mut S::Ints) {
+unsafe fn expand_block<S: Simd, F: Spec, const WINOGRAD: bool>(
+    from: *const u8,
+    columns: usize,
+    to: *mut S::Ints,
+) {
     // SAFETY: the caller's promise.
     unsafe {
         let (mut largest, mut squares) = ([S::splat(0.0); 4], [S::splat(0.0); 4]);
@@ -211,7 +221,9 @@ unsafe fn expand_block<S: Simd, F: Spec>(from: *const u8, columns: usize, to: *m
             store(to.wrapping_add(2 + 2 * quad), [even, odd]);
         }
         store(to, S::div(S::splat(1.0), gain));
-        let pairs = to.wrapping_add(2).cast();
-        store(to.wrapping_add(1), winograd::corrections::<S>(pairs, S::LANES, columns / 2));
+        if WINOGRAD {
+            let pairs = to.wrapping_add(2).cast();
+            store(to.wrapping_add(1), winograd::corrections::<S>(pairs, S::LANES, columns / 2));
+        }
     }
 }
