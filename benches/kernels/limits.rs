@@ -38,23 +38,31 @@ type Probe = fn(&[u8]) -> usize;
 /// `avx512`.
 pub fn measure(level: &str, kind: Quantization, threads: usize) -> [f64; 2] {
     assert!(is_x86_feature_detected!("avx2"));
-    let products: Probe = match (level, matches!(kind, Quantization::F16 | Quantization::BF16)) {
-        ("avx512", false) => issue_rate!(64, r"vpdpbusd zmm\sum, zmm10, zmm11"),
-        ("avx512", true) => issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11"),
+    let products: &[Probe] = match (level, matches!(kind, Quantization::F16 | Quantization::BF16)) {
+        ("avx512", false) => &[issue_rate!(64, r"vpdpbusd zmm\sum, zmm10, zmm11")],
+        // Winograd's form is the faster on some processors.
+        ("avx512", true) => &[
+            issue_rate!(32, r"vpdpwssd zmm\sum, zmm10, zmm11"),
+            issue_rate!(
+                64,
+                r"vpaddw zmm14, zmm10, zmm11; vpaddw zmm15, zmm12, zmm13
+                  vpdpwssd zmm\sum, zmm14, zmm15"
+            ),
+        ],
         (_, false) => {
-            issue_rate!(32, r"vpmaddubsw ymm14, ymm10, ymm11; vpaddw ymm\sum, ymm\sum, ymm14")
+            &[issue_rate!(32, r"vpmaddubsw ymm14, ymm10, ymm11; vpaddw ymm\sum, ymm\sum, ymm14")]
         }
-        (_, true) => issue_rate!(
+        (_, true) => &[issue_rate!(
             32,
             r"vpaddw ymm14, ymm10, ymm11; vpaddw ymm15, ymm12, ymm13
               vpmaddwd ymm14, ymm14, ymm15; vpaddd ymm\sum, ymm\sum, ymm14"
-        ),
+        )],
     };
     // SAFETY: the processor has AVX2.
     let reads: [Probe; 3] = unsafe {
         [|bytes| read::<1, 0>(bytes), |bytes| read::<2, 1024>(bytes), |bytes| read::<4, 0>(bytes)]
     };
-    [best_rate(threads, 700_000_000, &reads), best_rate(threads, 0, &[products])]
+    [best_rate(threads, 700_000_000, &reads), best_rate(threads, 0, products)]
 }
 
 /// The best of five runs of each probe, on all the threads at once, each with its share of `bytes`
